@@ -1,0 +1,29 @@
+"""The `corlbench` command. Its modules import torch and pandas only inside commands, to keep --help quick."""
+
+import sys
+
+import typer
+
+from corlbench.cli import data, listing, run
+from corlbench.console import log_to_terminal, stderr
+from corlbench.errors import InputError
+
+app = typer.Typer(
+    help="A benchmark for reinforcement learning when the data and the world keep changing.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("run")(run.run)
+app.command("list")(listing.list_names)
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    log_to_terminal()
+    try:
+        app(prog_name="corlbench")
+    except InputError as error:
+        stderr.print(f"Error: {error}")
+        sys.exit(2)

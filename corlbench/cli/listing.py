@@ -1,0 +1,58 @@
+"""`corlbench list`."""
+
+import inspect
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from corlbench.console import print_table, stdout
+from corlbench.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from corlbench.registry import Registry
+
+_KINDS = {"algorithms": "algorithm", "strategies": "strategy", "scenarios": "scenario", "metrics": "metric"}
+_TOPICS = [*_KINDS, "plugins"]
+
+
+def list_names(
+    topic: Annotated[str | None, typer.Argument(metavar=f"[{'|'.join(_TOPICS)}]", show_default=False)] = None,
+    plugins: Annotated[
+        list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Load a plugin from a file too.")
+    ] = None,
+) -> None:
+    """List what the plugins register. Naming algorithms or strategies also shows their settings."""
+    if topic not in (None, *_TOPICS):
+        raise unknown("topic", str(topic), _TOPICS)
+    from corlbench.registry import Registry
+
+    registry = Registry(plugins or ())
+    for shown in [topic] if topic else _TOPICS:
+        if shown == "plugins":
+            rows = [[owner, f"broken: {fault}" if fault else "loaded"] for owner, fault in registry.plugins.items()]
+        else:
+            entries = registry.entries[_KINDS[shown]].items()
+            rows = [[name, _about(entry.value, registry, settings=bool(topic))] for name, entry in entries]
+        print_table([shown, ""], rows, text_columns=2, wrap_last=True)
+        if not topic:
+            stdout.print()
+
+
+def _about(value: Any, registry: "Registry", settings: bool) -> str:
+    from corlbench.protocols import Metric
+    from corlbench.scenario.loading import read
+    from corlbench.settings import defaults, format_settings
+
+    if isinstance(value, Path):
+        try:
+            return str(read(value, registry).get("description", ""))
+        except InputError as error:
+            return f"broken: {error}"
+    if isinstance(value, Metric):
+        return f"{'↑' if value.higher_is_better else '↓'} {_first_line(value.compute)}"
+    return f"{_first_line(value)}\n  {format_settings(defaults(value)) if settings else ''}".rstrip()
+
+
+def _first_line(documented: object) -> str:
+    return inspect.cleandoc(documented.__doc__ or "").partition("\n")[0]

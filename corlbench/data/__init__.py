@@ -1,0 +1,1 @@
+"""Datasets: reading and writing Minari, and rolling out behaviour policies."""

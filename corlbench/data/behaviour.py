@@ -1,0 +1,113 @@
+"""Behaviour policies: small tanh-Gaussian networks, stored as safetensors and run with NumPy."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import gymnasium as gym
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from corlbench.episodes import Array, Episodes
+from corlbench.errors import InputError, summary, unknown
+from corlbench.files import atomic
+from corlbench.nets import LOG_STD_MAX, LOG_STD_MIN
+from corlbench.rollout import Env, play
+from corlbench.seeding import derive_seed, random_generator
+
+FORMAT = 1
+SUFFIX = ".safetensors"
+SHIPPED = Path(__file__).parent / "policies"
+
+Behaviour = Callable[[Array, Sequence[np.random.Generator]], Array]
+"""Actions for a batch of observations, given a generator for each row."""
+
+
+@attrs.frozen(eq=False)
+class BehaviourPolicy:
+    layers: Sequence[tuple[Array, Array]]
+    """Weights [outputs, inputs] and biases. The last gives the means, then the log standard deviations."""
+    low: Array
+    high: Array
+    about: dict[str, Any] = attrs.field(factory=dict)
+    """The environment, the training settings and the measured returns."""
+
+    def __call__(self, observations: Array, generators: Sequence[np.random.Generator]) -> Array:
+        x = observations.reshape(len(observations), -1)
+        for weight, bias in self.layers[:-1]:
+            x = np.maximum(x @ weight.T + bias, 0)
+        weight, bias = self.layers[-1]
+        mean, log_std = np.split(x @ weight.T + bias, 2, axis=1)
+        noise = np.array([generator.standard_normal(self.low.size) for generator in generators])
+        squashed = np.tanh(mean + np.exp(log_std.clip(LOG_STD_MIN, LOG_STD_MAX)) * noise)
+        return (self.low + (squashed.reshape(-1, *self.low.shape) + 1) / 2 * (self.high - self.low)).astype(
+            self.low.dtype
+        )
+
+    def tensors(self) -> dict[str, Array]:
+        tensors = {"low": self.low, "high": self.high}
+        for number, (weight, bias) in enumerate(self.layers):
+            tensors |= {f"weight{number}": weight, f"bias{number}": bias}
+        return tensors
+
+    def content_hash(self) -> str:
+        return hashlib.sha256(b"".join(tensor.tobytes() for tensor in self.tensors().values())).hexdigest()
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as draft:
+            header = {"corlbench": json.dumps({"format": FORMAT, **self.about})}
+            draft.write_bytes(safetensors.numpy.save(self.tensors(), header))
+
+    @classmethod
+    def load(cls, path: Path) -> "BehaviourPolicy":
+        if not path.is_file():
+            raise InputError(f"{path}: no such file")
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                about = json.loads(file.metadata()["corlbench"])
+            tensors = safetensors.numpy.load_file(path)
+            layers = [(tensors[f"weight{n}"], tensors[f"bias{n}"]) for n in range(len(tensors) // 2 - 1)]
+            stored_format, policy = about.pop("format"), cls(layers, tensors["low"], tensors["high"], about)
+        except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path}: not a policy from `corlbench data train-policy` ({summary(error)})") from None
+        if stored_format > FORMAT:
+            raise InputError(f"{path}: written by a newer corlbench (format {stored_format})")
+        return policy
+
+
+def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
+    """The behaviour that a `generate` stage names, and a text that changes whenever it does."""
+    scripted = getattr(env.unwrapped, "behaviours", {})
+    if name in scripted:
+        return scripted[name], name
+    if name == "random":
+        return uniform_behaviour(env.action_space), name
+    prefix = f"{env_name}-"
+    shipped = {path.stem.removeprefix(prefix): path for path in SHIPPED.iterdir() if path.stem.startswith(prefix)}
+    if not name.endswith(SUFFIX) and name not in shipped:
+        error = unknown(f"behaviour for {env_name}", name, ["random", *shipped, *scripted])
+        raise InputError(f"{error} Or name a {SUFFIX} file made by `corlbench data train-policy`.")
+    policy = BehaviourPolicy.load(shipped.get(name, Path(name)))
+    inputs = gym.spaces.flatdim(env.observation_space)
+    if policy.layers[0][0].shape[1] != inputs or policy.low.shape != env.action_space.shape:
+        raise InputError(f"{name} was trained on {policy.about['env']}, whose spaces differ from {env_name}'s")
+    return policy, policy.content_hash()
+
+
+def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
+    if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
+        raise InputError(f"random data needs continuous actions in a bounded Box, not {space}")
+    low, span, shape = space.low, space.high - space.low, space.shape
+    return lambda _, generators: (low + span * np.array([g.random(shape) for g in generators])).astype(space.dtype)
+
+
+def roll_out(behaviour: Behaviour, envs: Sequence[Env], episodes: range, *key: int | str) -> list[Episodes]:
+    """Play the numbered episodes side by side. Each one's start and noise depend on `key` and its number."""
+    generators = [random_generator(*key, "actions", number) for number in episodes]
+    seeds = [derive_seed(*key, "start", number) for number in episodes]
+    options = getattr(behaviour, "reset_options", None)
+    return play(envs[: len(episodes)], seeds, lambda observations: behaviour(observations, generators), options)

@@ -1,0 +1,1 @@
+"""The engine: it makes a Learner of an algorithm's maths and any strategies."""

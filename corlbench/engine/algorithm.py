@@ -1,0 +1,56 @@
+"""The base class of offline algorithms."""
+
+import abc
+from collections.abc import Mapping
+
+import attrs
+from torch import Tensor
+
+from corlbench.engine.cost import estimate
+from corlbench.engine.learner import EngineLearner
+from corlbench.engine.networks import Nets
+from corlbench.engine.scaling import Scaler
+from corlbench.engine.schedule import Noise, Part, Schedule
+from corlbench.engine.strategy import check_strategies
+from corlbench.nets import Gaussian
+from corlbench.protocols import Cost, Learner, Method, Setup, Spec
+from corlbench.settings import positive
+
+
+@attrs.frozen(kw_only=True)
+class Algorithm(Method):
+    """The maths of an offline algorithm, for one seed.
+
+    The engine owns sampling, gradients, optimisers, target updates, the seed axis, precision and compilation.
+    """
+
+    hidden: tuple[int, ...] = attrs.field(default=(256, 256), validator=positive)
+    batch_size: int = attrs.field(default=256, validator=positive)
+    learning_rate: float = attrs.field(default=3e-4, validator=positive)
+
+    @abc.abstractmethod
+    def parts(self, spec: Spec) -> Mapping[str, Part]:
+        """Fresh networks by name. The engine seeds torch's generator before each call."""
+
+    @abc.abstractmethod
+    def schedule(self) -> Schedule:
+        """What one update does, in order."""
+
+    def noise(self, spec: Spec) -> Mapping[str, Noise]:
+        """The random numbers that the losses read from `batch.noise`."""
+        return {}
+
+    def act(self, nets: Nets, observation: Tensor) -> Tensor:
+        """The action to evaluate, in ±1."""
+        output = nets.actor(observation)
+        return output.mode if isinstance(output, Gaussian) else output
+
+    def learner(self, setup: Setup) -> Learner:
+        return EngineLearner(self, setup)
+
+    def check(self, setup: Setup) -> None:
+        Scaler(setup.spec, setup.scaling)
+        check_strategies(self, setup)
+
+    def cost(self, setup: Setup) -> Cost:
+        return estimate(self, setup)

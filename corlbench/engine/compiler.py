@@ -1,0 +1,100 @@
+"""From Python to a flat graph of tensor operations, and from that to machine code."""
+
+import functools
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+
+from corlbench.errors import summary
+from corlbench.files import atomic, cache_folder, digest, lock
+
+log = logging.getLogger("corlbench")
+Call = Callable[[], object]
+
+_CPU_OPTIONS = {
+    "compile_threads": 1,
+    "emulate_precision_casts": True,  # keep the rounding that bf16 asks for
+}
+
+
+def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModule:
+    """Record `function` without running it. The graph has no vmap, autograd or plugin code left in it."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return graph
+
+
+def compile_graph(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
+    """A compiled call of `graph` on these very tensors, or an uncompiled one if compiling fails."""
+    try:
+        if tensors[0].is_cuda:
+            return _compile_in_process(graph, tensors)
+        return _compile_to_library(graph, tensors)
+    except Exception as error:
+        log.warning("Training uncompiled, which is several times slower. Compiling failed: %s", summary(error))
+        return functools.partial(graph, *tensors)
+
+
+def capture_on_gpu(call: Call, tensors: Sequence[Tensor]) -> Call:
+    """Record `call` as a CUDA graph, so that an update costs one launch. `tensors` keep their values."""
+    saved = [tensor.clone() for tensor in tensors]
+    warm_up = torch.cuda.Stream()
+    warm_up.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warm_up):
+        for _ in range(3):
+            call()
+    torch.cuda.current_stream().wait_stream(warm_up)
+    recording = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(recording):
+        call()
+    for tensor, value in zip(tensors, saved, strict=True):
+        tensor.copy_(value)
+    return recording.replay
+
+
+def _compile_in_process(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
+    # Each graph's `forward` is a code object of its own, so many cells never reach the recompile limit.
+    compiled = torch.compile(graph.forward, dynamic=False, fullgraph=True)
+    compiled(*(tensor.clone() for tensor in tensors))  # compiling is lazy: fail here, and on copies
+    return functools.partial(compiled, *tensors)
+
+
+def _compile_to_library(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
+    """Compile ahead of time. An update then runs no Python, and a later process loads it in milliseconds."""
+    identity = [
+        graph.code,
+        [(tensor.shape, str(tensor.dtype)) for tensor in tensors],
+        [_constant(graph, node.target) for node in graph.graph.find_nodes(op="get_attr")],
+        torch.__version__,
+        dict(torch.cpu.get_capabilities()),
+        _CPU_OPTIONS,
+    ]
+    library = cache_folder("compiled") / f"{digest(identity)}.so"
+    with lock(library):
+        if not library.exists():
+            from torch._inductor import aot_compile
+
+            with (
+                tempfile.TemporaryDirectory() as workshop,
+                atomic(library) as draft,
+                warnings.catch_warnings(action="ignore"),
+            ):
+                options = _CPU_OPTIONS | {"aot_inductor.output_path": str(Path(workshop, "update.so"))}
+                shutil.move(str(aot_compile(graph, tuple(tensors), options=options)), draft)
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)  # type: ignore[attr-defined]
+    return functools.partial(runner.run, list(tensors))
+
+
+def _constant(graph: GraphModule, name: str) -> object:
+    return functools.reduce(getattr, name.split("."), graph).tolist()

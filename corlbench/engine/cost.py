@@ -1,0 +1,63 @@
+"""Forecasting an algorithm's arithmetic and memory by running its losses on a single row."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from corlbench.engine.batch import Batch, row_size
+from corlbench.engine.hardware import memory_bytes
+from corlbench.engine.networks import Nets
+from corlbench.engine.schedule import Fit
+from corlbench.engine.update import Program
+from corlbench.protocols import Cost, Setup
+
+if TYPE_CHECKING:
+    from corlbench.engine.algorithm import Algorithm
+
+_COPIES_OF_WEIGHTS = 12
+"""The module, the state (weights, target, two Adam moments), a checkpoint's copy of it, and gradients."""
+_COPIES_PER_STRATEGY = 4
+_COPIES_OF_ACTIVATIONS = 2
+
+
+def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
+    with torch.device("meta"):
+        modules = [part.module for part in algorithm.parts(setup.spec).values()]
+    weights = sum(tensor.numel() for module in modules for tensor in module.parameters())
+    floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
+    if 4 * floats > memory_bytes(setup.device):  # too large even to try
+        return Cost(0.0, weights, 4 * floats)
+    flops, activations = _per_row(Program(algorithm, setup))
+    floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
+    return Cost(flops * algorithm.batch_size, weights, 4 * floats)
+
+
+def _per_row(program: Program) -> tuple[float, int]:
+    """The operations of an average update, and the activations of its largest step."""
+    calls: list[tuple[int, int, bool]] = []
+
+    def count(fan_in: int, _layer: object, _inputs: object, output: Tensor) -> None:
+        calls.append((output.numel(), fan_in, output.requires_grad))
+
+    state = program.initial_state(0)
+    for part in program.parts.values():
+        for layer in part.module.modules():
+            weight = getattr(layer, "weight", None)
+            if isinstance(weight, Tensor) and weight.ndim >= 2:
+                layer.register_forward_hook(functools.partial(count, weight.shape[-1]))
+    noise = {name: torch.zeros(1, *kind.shape) for name, kind in program.algorithm.noise(program.spec).items()}
+    batch = Batch.unpack(torch.zeros(1, row_size(program.spec)), program.spec, noise)
+    flops, activations = 0.0, 0
+    for fit in (item for item in program.schedule if isinstance(item, Fit)):
+        calls.clear()
+        trained = {f"{part}/weights": state[f"{part}/weights"].clone().requires_grad_() for part in fit.parts}
+        with contextlib.suppress(Exception):  # a loss that raises fails its own cells, with a traceback
+            fit.loss(Nets(program.networks, state | trained), batch)
+        flops += sum(2 * size * fan_in * (3 if backward else 1) for size, fan_in, backward in calls) / fit.every
+        activations = max(activations, sum(size for size, _, _ in calls))
+    return flops, activations

@@ -1,0 +1,128 @@
+"""Running a program for a group of seeds: plainly, stacked, or stacked and compiled."""
+
+import functools
+import logging
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph, trace
+from corlbench.engine.hardware import arithmetic_for
+from corlbench.engine.networks import Nets, State
+from corlbench.engine.update import Objective, Phase, Program
+from corlbench.errors import summary
+from corlbench.nets import MLP
+from corlbench.protocols import Setup
+
+log = logging.getLogger("corlbench")
+
+
+def _by_autograd(objective: Objective, weights: State) -> State:
+    leaves = {key: value.detach().requires_grad_() for key, value in weights.items()}
+    with torch.enable_grad():
+        gradients = torch.autograd.grad(objective(leaves), list(leaves.values()), materialize_grads=True)
+    return dict(zip(leaves, gradients, strict=True))
+
+
+def _by_transform(objective: Objective, weights: State) -> State:
+    return torch.func.grad(objective)(weights)
+
+
+def of_seed(tensors: State, position: int) -> State:
+    return {key: value[position] for key, value in tensors.items()}
+
+
+def assign(state: State, changes: State) -> None:
+    """Write changes in place. One may be a view of another's old value, so copy those first."""
+    for key, value in [(key, value.detach().clone()) for key, value in changes.items()]:
+        state[key].copy_(value)
+
+
+class Executor:
+    """Owns the state, stacked along a first axis of seeds, and updates it in place.
+
+    Compiled code and CUDA graphs are bound to the tensors in `state` and `inputs`: write into them, and
+    never replace them.
+    """
+
+    def __init__(self, program: Program, setup: Setup, inputs: State) -> None:
+        self.program, self.inputs = program, inputs
+        self.updates = 0
+        self.mode = setup.mode
+        self._width = len(setup.seeds)
+        initial = [program.initial_state(seed) for seed in setup.seeds]
+        self.state = {key: torch.stack([one[key] for one in initial]).to(setup.device) for key in initial[0]}
+        for part in program.parts.values():
+            for module in part.module.to(setup.device).modules():
+                if isinstance(module, MLP):
+                    module.arithmetic = arithmetic_for(setup.precision, setup.device)
+        self._calls: dict[Phase, Call] = {}
+        self._policies: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
+
+    def update(self) -> None:
+        """One update of every seed, on what is in `inputs`."""
+        phase = self.program.phase(self.updates + 1)
+        if phase not in self._calls:
+            self._calls[phase] = self._prepare(phase)
+        self._calls[phase]()
+        self.updates += 1
+
+    def act(self, observations: Tensor) -> Tensor:
+        if observations.shape not in self._policies:
+            self._policies[observations.shape] = self._prepare_policy(observations)
+        return self._policies[observations.shape](observations)
+
+    def nets(self, position: int) -> Nets:
+        return Nets(self.program.networks, of_seed(self.state, position))
+
+    def _prepare(self, phase: Phase) -> Call:
+        if self.mode == "plain":
+            return functools.partial(self._update_plainly, phase)
+
+        def update_stack(*tensors: Tensor) -> tuple[()]:
+            state = dict(zip(self.state, tensors, strict=False))
+            inputs = dict(zip(self.inputs, tensors[len(state) :], strict=True))
+            assign(state, torch.vmap(self.program.update)(state, inputs, phase=phase, differentiate=_by_transform))
+            return ()
+
+        tensors = [*self.state.values(), *self.inputs.values()]
+        try:
+            graph = trace(update_stack, tensors)
+        except Exception as error:
+            return functools.partial(self._fall_back, phase, error)
+        call = compile_graph(graph, tensors) if self.mode == "compiled" else functools.partial(graph, *tensors)
+        return capture_on_gpu(call, tensors) if tensors[0].is_cuda else call
+
+    def _update_plainly(self, phase: Phase) -> None:
+        for position in range(self._width):
+            state = of_seed(self.state, position)
+            assign(state, self.program.update(state, of_seed(self.inputs, position), phase, _by_autograd))
+
+    def _fall_back(self, phase: Phase, cause: Exception) -> None:
+        self._update_plainly(phase)  # if the code is simply wrong, this raises the more readable error
+        self._calls[phase] = functools.partial(self._update_plainly, phase)
+        log.warning(
+            "%s is training one seed at a time, uncompiled. Stacking needs code without `if` on a tensor, "
+            ".item(), boolean masks or its own random numbers; it failed with %s",
+            type(self.program.algorithm).__name__,
+            summary(cause),
+        )
+
+    def _prepare_policy(self, example: Tensor) -> Callable[[Tensor], Tensor]:
+        def one_seed(state: State, observations: Tensor) -> Tensor:
+            return self.program.algorithm.act(Nets(self.program.networks, state), observations)
+
+        def plainly(observations: Tensor) -> Tensor:
+            with torch.no_grad():
+                return torch.stack([one_seed(of_seed(self.state, i), o) for i, o in enumerate(observations)])
+
+        def stacked(*tensors: Tensor) -> Tensor:
+            return torch.vmap(one_seed)(dict(zip(self.state, tensors[:-1], strict=True)), tensors[-1])
+
+        if self.mode == "plain":
+            return plainly
+        try:
+            return functools.partial(trace(stacked, [*self.state.values(), example]).forward, *self.state.values())
+        except Exception:  # `plainly` raises it again if the fault is in the code and not in stacking it
+            return plainly

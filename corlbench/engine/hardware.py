@@ -1,0 +1,66 @@
+"""What this machine can do, and setting a process up to use it."""
+
+import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
+
+import psutil
+import torch
+
+from corlbench.errors import InputError, unknown
+from corlbench.nets import Arithmetic
+from corlbench.protocols import Precision
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(request: str) -> str:
+    if request not in ("auto", "cpu", "cuda"):
+        raise unknown("device", request, ("auto", "cpu", "cuda"))
+    if request == "cuda" and not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise InputError(f"--device cuda: torch {torch.__version__} {cause}. Use --device cpu or auto.")
+    return "cuda" if request != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def has_bf16(device: str) -> bool:
+    """Whether the hardware itself multiplies in bf16."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def arithmetic_for(precision: Precision, device: str) -> Arithmetic:
+    return "emulated-bf16" if precision == "bf16" and not has_bf16(device) else precision
+
+
+def device_name(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
+
+
+def memory_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.get_device_properties(0).total_memory
+    return psutil.virtual_memory().total
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Train on one thread, so that results do not depend on the number of cores, and without slow denormals."""
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands each update's activations back to the kernel and faults them in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

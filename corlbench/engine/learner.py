@@ -1,0 +1,165 @@
+"""The Learner that the engine makes of an algorithm: what happens around the updates of each stage."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from corlbench.engine.batch import Batch, pack, row_size
+from corlbench.engine.executor import Executor, assign, of_seed
+from corlbench.engine.feed import Feed, checked
+from corlbench.engine.memory import Memory, Pool
+from corlbench.engine.networks import flatten
+from corlbench.engine.scaling import Scaler, complete
+from corlbench.engine.schedule import Role, Snapshot
+from corlbench.engine.strategy import defining, needs_of
+from corlbench.engine.update import Program, optimiser_at_rest, strategy_changes, with_prefix
+from corlbench.engine.views import StageView, inputs_of
+from corlbench.episodes import Array, Episodes
+from corlbench.protocols import Budget, Learner, Scaling, Setup, Stage
+from corlbench.seeding import random_generator
+
+if TYPE_CHECKING:
+    from corlbench.engine.algorithm import Algorithm
+
+BLOCK = 50
+"""Updates whose random numbers are drawn together. The runner regains control between blocks."""
+PROBE_ROWS = 2048
+
+
+class EngineLearner(Learner):
+    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
+        self._setup = setup
+        self._program = Program(algorithm, setup)
+        self._memory = Memory(setup.seeds, row_size(setup.spec), setup.device)
+        self._feed = Feed(algorithm, setup, self._memory)
+        self._executor = Executor(self._program, setup, self._feed.inputs)
+        self._set_scaling(setup.scaling)
+        self._stage, self._done_in_stage = 0, 0
+
+    def learn(self, stage: Stage) -> Iterator[int]:
+        episodes = _shared_episodes(stage)
+        if self._stage == 0:
+            self._set_scaling(complete(self._scaling, episodes))
+        self._memory.open_stage(stage.index, episodes, pack(episodes, self._scaler))
+        if stage.index != self._stage:  # otherwise this is a resumed stage
+            self._begin_stage(stage.index)
+        self._feed.open_stage()
+        while (left := self._setup.budget.updates_per_stage - self._done_in_stage) > 0:
+            for _ in self._feed.block(stage.index, self._done_in_stage // BLOCK, min(BLOCK, left)):
+                self._executor.update()
+            self._done_in_stage += min(BLOCK, left)
+            yield self._done_in_stage
+        self._end_stage()
+
+    def act(self, observations: Array) -> Array:
+        scaled = torch.from_numpy(self._scaler.observations(observations)).to(self._setup.device)
+        return self._scaler.environment_actions(self._executor.act(scaled).cpu().numpy())
+
+    def diverged(self) -> Sequence[int]:
+        # A gradient whose square overflows freezes Adam without touching the weights, so look at both.
+        watched = [value for key, value in self._executor.state.items() if key.endswith(("/weights", "/variance"))]
+        finite = torch.stack([value.sum(1) for value in watched]).isfinite().all(0).tolist()
+        return [seed for seed, healthy in zip(self._setup.seeds, finite, strict=True) if not healthy]
+
+    def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
+        measured = {"memory_transitions": self._memory.transitions()}
+        if probe is not None:
+            rows = pack(_shared_episodes(probe), self._scaler)
+            rows = rows[:: -(-len(rows) // PROBE_ROWS)].to(self._setup.device)
+            columns: dict[str, Role] = {"probe_q": "critic", "probe_v": "value"}
+            for column, role in columns.items():
+                if any(part.role == role for part in self._program.parts.values()):
+                    means = [self._estimate(role, i, rows).mean().item() for i in range(len(self._setup.seeds))]
+                    measured[column] = np.array(means) / self._scaler.reward_scale
+        return measured
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "tensors": {key: value.to("cpu", copy=True) for key, value in self._executor.state.items()},
+            "counters": [self._stage, self._done_in_stage, self._executor.updates],
+            "scaling": attrs.asdict(self._scaling),
+            "memory": self._memory.state_dict(),
+            "feed": self._feed.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        assign(self._executor.state, state["tensors"])
+        self._stage, self._done_in_stage, self._executor.updates = state["counters"]
+        self._set_scaling(Scaling(**state["scaling"]))
+        self._memory.load_state_dict(state["memory"])
+        self._feed.load_state_dict(state["feed"])
+
+    def _set_scaling(self, scaling: Scaling) -> None:
+        self._scaling, self._scaler = scaling, Scaler(self._setup.spec, scaling)
+
+    def _begin_stage(self, index: int) -> None:
+        state, diverged = self._executor.state, self.diverged()
+        if self._stage > 0:
+            state["has_snapshot"].fill_(1)
+            for item in self._program.schedule:
+                if isinstance(item, Snapshot):
+                    state[f"{item.part}/snapshot"].copy_(state[f"{item.part}/weights"])
+        self._feed.weigh(self._pools(), diverged)
+        if self._stage > 0 and defining("restart", self._setup.strategies):
+            for position, seed in enumerate(self._setup.seeds):
+                if seed not in diverged:
+                    self._restart(position, seed, index)
+        self._stage, self._done_in_stage = index, 0
+
+    def _restart(self, position: int, seed: int, stage: int) -> None:
+        state = of_seed(self._executor.state, position)
+        for name, part in self._program.fresh_parts(seed, "weights", stage).items():
+            for _, strategy in self._program.acting(name, "restart"):
+                fresh = flatten(part.module).to(self._setup.device)
+                weights = strategy.restart(self._program.view(name, state), fresh)
+                copies = {key: weights for key in (f"{name}/weights", f"{name}/target") if key in state}
+                assign(state, copies | optimiser_at_rest(name, weights))
+
+    def _end_stage(self) -> None:
+        diverged = self.diverged()
+        for position, seed in enumerate(self._setup.seeds):
+            state = of_seed(self._executor.state, position)
+            for name in self._program.parts if seed not in diverged else ():
+                for prefix, strategy in self._program.acting(name, "end_stage"):
+                    random = random_generator(seed, "end of stage", self._stage, name)
+                    stage = StageView(self._stage, self._memory.stage_rows, self._setup.spec, random)
+                    part = self._program.view(name, state)
+                    changes = strategy.end_stage(part, with_prefix(prefix, state), stage)
+                    assign(state, strategy_changes(prefix, state, changes))
+        needs = needs_of(self._setup.strategies)
+        priorities = [
+            self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None
+            for pool in self._pools()
+        ]
+        self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._setup.budget)
+
+    def _priorities(self, pool: Pool) -> Array:
+        for strategy in defining("priorities", self._setup.strategies):
+            return checked(strategy.priorities(pool), len(pool.lengths), "priorities", "trajectory")
+        return pool.lottery()
+
+    def _pools(self) -> list[Pool]:
+        positions = range(len(self._setup.seeds))
+        return [self._memory.pool(i, functools.partial(self._estimate, "critic", i)) for i in positions]
+
+    def _estimate(self, role: Role, position: int, rows: Tensor) -> Tensor:
+        """Q or V for each row, averaged over an ensemble's members."""
+        name = next((name for name, part in self._program.parts.items() if part.role == role), None)
+        if name is None:
+            raise ValueError('the algorithm has no critic; a strategy that uses Q must list "q" in `needs`')
+        with torch.no_grad():
+            values = self._executor.nets(position).call(name, *inputs_of(role, Batch.unpack(rows, self._setup.spec)))
+        return values.reshape(-1, len(rows)).mean(0)
+
+
+def _shared_episodes(stage: Stage) -> Episodes:
+    if not isinstance(stage.episodes, Episodes):
+        raise TypeError("an offline algorithm needs a stream whose stages hold one dataset for all seeds")
+    return stage.episodes

@@ -1,0 +1,141 @@
+"""The only way to past data: a memory of trajectories, held to its budget."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from corlbench.episodes import Array, Episodes
+from corlbench.protocols import Budget
+from corlbench.seeding import random_generator
+
+
+@attrs.frozen(eq=False)
+class Pool:
+    """One seed's remembered trajectories, then the current stage's. Arrays have an entry per trajectory."""
+
+    seed: int
+    current_stage: int
+    stages: Array
+    """The stage that each trajectory came from."""
+    numbers: Array
+    """Its position within that stage."""
+    lengths: Array
+    returns: Array
+    """Of the whole episode, in the environment's units, even if the memory holds only its start."""
+    _q_of_rows: Callable[[], Array]
+
+    @property
+    def remembered(self) -> Array:
+        return self.stages < self.current_stage
+
+    def per_row(self, values: Array) -> Array:
+        """Repeat each trajectory's value for each of its rows."""
+        return np.repeat(values, self.lengths)
+
+    def mean_q(self) -> Array:
+        """The mean over each trajectory of the current critics' Q(s, a)."""
+        return np.add.reduceat(self._q_of_rows(), np.cumsum(self.lengths) - self.lengths) / self.lengths
+
+    def lottery(self) -> Array:
+        """A uniform number that stays with each trajectory. Keeping the highest is reservoir sampling."""
+        tickets = np.empty(len(self.lengths))
+        for stage in np.unique(self.stages).tolist():
+            numbers = self.numbers[self.stages == stage]
+            drawn = random_generator(self.seed, "lottery", stage).random(numbers.max() + 1)
+            tickets[self.stages == stage] = drawn[numbers]
+        return tickets
+
+
+class Memory:
+    """One table on the device: every row that any seed remembers, then the current stage's rows.
+
+    Seeds share the table, and each has a list of trajectories that point into it.
+    """
+
+    _COLUMNS = ("starts", "stages", "numbers", "lengths", "returns")
+
+    def __init__(self, seeds: Sequence[int], row_size: int, device: str) -> None:
+        self.table = torch.empty(0, row_size, device=device)
+        self._seeds = seeds
+        self._remembered_rows = 0
+        nothing = {name: np.empty(0, np.float64 if name == "returns" else np.int64) for name in self._COLUMNS}
+        self._kept = [nothing] * len(seeds)
+        self._current = nothing
+        self._stage = 0
+
+    @property
+    def stage_rows(self) -> Tensor:
+        return self.table[self._remembered_rows :]
+
+    def transitions(self) -> Array:
+        """How many rows each seed remembers."""
+        return np.array([kept["lengths"].sum() for kept in self._kept])
+
+    def open_stage(self, index: int, episodes: Episodes, rows: Tensor) -> None:
+        self._stage = index
+        self.table = torch.cat([self.table[: self._remembered_rows], rows.to(self.table.device)])
+        starts = self._remembered_rows + np.cumsum(episodes.lengths) - episodes.lengths
+        columns = (starts, np.full(len(episodes), index), np.arange(len(episodes)))
+        self._current = dict(zip(self._COLUMNS, (*columns, episodes.lengths, episodes.returns), strict=True))
+
+    def row_numbers(self, position: int) -> Array:
+        """Where in the table the rows of a seed's pool are."""
+        return _expand(self._trajectories(position))
+
+    def pool(self, position: int, q: Callable[[Tensor], Tensor]) -> Pool:
+        def q_of_rows() -> Array:
+            chunks = torch.from_numpy(self.row_numbers(position)).to(self.table.device).split(4096)
+            return torch.cat([q(self.table[chunk]) for chunk in chunks]).double().cpu().numpy()
+
+        columns = self._trajectories(position)
+        del columns["starts"]
+        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_rows, **columns)
+
+    def close_stage(self, priorities: Sequence[Array | None], budget: Budget) -> None:
+        """Keep each seed's best trajectories (None keeps nothing), and drop every other row."""
+        self._kept = [
+            _select(self._trajectories(position), ranking, budget) for position, ranking in enumerate(priorities)
+        ]
+        wanted = np.zeros(len(self.table), bool)
+        for kept in self._kept:
+            wanted[_expand(kept)] = True
+        new_position = np.cumsum(wanted) - 1
+        for kept in self._kept:
+            kept["starts"] = new_position[kept["starts"]]
+        self.table = self.table[torch.from_numpy(wanted).to(self.table.device)]
+        self._remembered_rows = len(self.table)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "table": self.table[: self._remembered_rows].to("cpu", copy=True),
+            "kept": [{name: torch.tensor(column) for name, column in kept.items()} for kept in self._kept],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.table = state["table"].to(self.table.device)
+        self._remembered_rows = len(self.table)
+        self._kept = [{name: column.numpy() for name, column in kept.items()} for kept in state["kept"]]
+
+    def _trajectories(self, position: int) -> dict[str, Array]:
+        return {name: np.concatenate([self._kept[position][name], self._current[name]]) for name in self._COLUMNS}
+
+
+def _expand(trajectories: dict[str, Array]) -> Array:
+    lengths = trajectories["lengths"]
+    return np.repeat(trajectories["starts"] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+def _select(trajectories: dict[str, Array], priorities: Array | None, budget: Budget) -> dict[str, Array]:
+    """The highest-priority trajectories that fit. The last is cut short, so that no room is wasted."""
+    lengths = np.zeros_like(trajectories["lengths"])
+    if priorities is not None:
+        order = np.argsort(-priorities, kind="stable")[: budget.memory_trajectories]
+        ends = np.cumsum(trajectories["lengths"][order])
+        if budget.memory_transitions is not None:
+            ends = np.minimum(ends, budget.memory_transitions)
+        lengths[order] = np.diff(ends, prepend=0)
+    return {name: column[lengths > 0] for name, column in (trajectories | {"lengths": lengths}).items()}

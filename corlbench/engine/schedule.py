@@ -1,0 +1,65 @@
+"""The words in which an algorithm declares its parts, its noise and the order of its updates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal
+
+import attrs
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from corlbench.engine.batch import Batch
+    from corlbench.engine.networks import Nets
+
+Role = Literal["actor", "critic", "value", "aux"]
+
+
+@attrs.frozen
+class Part:
+    """A network with its own optimiser. Critics take (observation, action); actors and values, an observation."""
+
+    role: Role
+    module: nn.Module
+    learning_rate: float | None = None
+    """None means the algorithm's."""
+
+
+@attrs.frozen
+class Noise:
+    """Random numbers of the given shape for each row: standard normal, or uniform in ±1."""
+
+    shape: tuple[int, ...]
+    distribution: Literal["normal", "uniform"] = "normal"
+
+
+def _names(parts: str | Iterable[str]) -> tuple[str, ...]:
+    return (parts,) if isinstance(parts, str) else tuple(parts)
+
+
+@attrs.frozen
+class Fit:
+    """One Adam step for `parts` on the mean of `loss`, which gives a value per row. Other parts are constant."""
+
+    parts: tuple[str, ...] = attrs.field(converter=_names)
+    loss: Callable[[Nets, Batch], Tensor]
+    every: int = 1
+
+
+@attrs.frozen
+class Track:
+    """Move `nets.target.<part>` towards the part by the fraction `rate`."""
+
+    part: str
+    rate: float
+    every: int = 1
+
+
+@attrs.frozen
+class Snapshot:
+    """Keep the part as it stood at the end of the previous stage, as `nets.snapshot.<part>`."""
+
+    part: str
+
+
+Schedule = tuple[Fit | Track | Snapshot, ...]

@@ -1,0 +1,118 @@
+"""The base class of continual-learning strategies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from corlbench.engine.memory import Pool
+from corlbench.engine.schedule import Role
+from corlbench.engine.views import PartView, StageView
+from corlbench.episodes import Array
+from corlbench.errors import InputError, unknown
+from corlbench.protocols import Setup
+
+if TYPE_CHECKING:
+    from corlbench.engine.algorithm import Algorithm
+
+StrategyState = dict[str, Tensor]
+NEEDS = ("q", "memory", "memory_batch", "all_data")
+_HOOKS = ("restart", "penalty", "gradient", "priorities", "sampling_weights", "loss_weights")
+
+
+class Strategy:
+    """Subclass it with attrs and override any of its methods. Each is written for one seed.
+
+    `penalty`, `gradient` and `after_step` run inside the compiled update, so they must be pure tensor code.
+    The others run between stages and can be any Python.
+    """
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """The parts that this strategy is called for."""
+        return ("actor", "critic", "value")
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`) and "all_data" (no budget)."""
+        return ()
+
+    def init(self, part: PartView) -> StrategyState:
+        """The tensors kept for a part. Their names and shapes never change."""
+        return {}
+
+    def restart(self, part: PartView, fresh: Tensor) -> Tensor:
+        """Weights to begin each later stage with. The part's target and optimiser start afresh from them."""
+        raise NotImplementedError
+
+    def penalty(self, part: PartView, state: StrategyState) -> Tensor:
+        """A scalar added to the part's loss."""
+        raise NotImplementedError
+
+    def gradient(self, part: PartView, state: StrategyState, gradient: Tensor) -> Tensor:
+        """The gradient that the optimiser gets instead."""
+        raise NotImplementedError
+
+    def after_step(self, part: PartView, state: StrategyState, gradient: Tensor, change: Tensor) -> StrategyState:
+        """Changes to the state, given the unpenalised gradient and the step that the optimiser took."""
+        raise NotImplementedError
+
+    def end_stage(self, part: PartView, state: StrategyState, stage: StageView) -> StrategyState:
+        """Changes to the state when a stage ends."""
+        return {}
+
+    def priorities(self, pool: Pool) -> Array:
+        """A number per trajectory. The memory keeps the highest that fit the budget."""
+        raise NotImplementedError
+
+    def sampling_weights(self, pool: Pool) -> Array:
+        """A weight per row for drawing batches. Unless a strategy gives these, the memory is not drawn from."""
+        raise NotImplementedError
+
+    def loss_weights(self, pool: Pool) -> Array:
+        """A factor on each row's loss, of either sign."""
+        raise NotImplementedError
+
+    def defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Strategy, method)
+
+    @property
+    def does_anything(self) -> bool:
+        return any(map(self.defines, _HOOKS))
+
+
+def defining(method: str, strategies: Iterable[Strategy]) -> list[Strategy]:
+    return [strategy for strategy in strategies if strategy.defines(method)]
+
+
+def needs_of(strategies: Iterable[Strategy]) -> set[str]:
+    """All that the strategies need, with what their needs and methods imply."""
+    needs = {need for strategy in strategies for need in strategy.needs}
+    if needs & {"memory_batch", "all_data"} or defining("priorities", strategies):
+        needs.add("memory")
+    return needs
+
+
+def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
+    """Raise InputError unless the strategies can work with each other, the algorithm and the budget."""
+    with torch.device("meta"):
+        roles = {part.role for part in algorithm.parts(setup.spec).values()}
+    needs, budget = needs_of(setup.strategies), setup.budget
+    for need in sorted(needs - set(NEEDS)):
+        raise unknown("need", need, NEEDS)
+    if "q" in needs and "critic" not in roles:
+        raise InputError(
+            "the strategy needs Q values, and the algorithm has no critic. "
+            'If the strategy has a `rank` setting, choose another ranking, such as rank = "return"'
+        )
+    for strategy in setup.strategies:
+        if not roles & set(strategy.roles):
+            raise InputError(f"the strategy acts on {' and '.join(strategy.roles)}, and the algorithm has none")
+    if len(defining("priorities", setup.strategies)) + ("all_data" in needs) > 1:
+        raise InputError("two of the strategies choose what the memory keeps, and there is only one memory")
+    unbudgeted = budget.memory_transitions is None and budget.memory_trajectories is None
+    if "memory" in needs and "all_data" not in needs and unbudgeted:
+        raise InputError("the strategy needs a memory: set memory_transitions or memory_trajectories in [budget]")

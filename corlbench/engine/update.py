@@ -1,0 +1,197 @@
+"""One update for one seed, as a pure function from state and inputs to the tensors that change."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from corlbench.engine.batch import Batch
+from corlbench.engine.networks import Nets, Network, State, flatten
+from corlbench.engine.schedule import Fit, Part, Snapshot, Track
+from corlbench.engine.strategy import Strategy, StrategyState, defining
+from corlbench.engine.views import MemoryBatch, PartView, Step
+from corlbench.errors import unknown
+from corlbench.protocols import Setup
+from corlbench.seeding import derive_seed
+
+if TYPE_CHECKING:
+    from corlbench.engine.algorithm import Algorithm
+
+Objective = Callable[[State], Tensor]
+Differentiate = Callable[[Objective, State], State]
+Phase = tuple[int, ...]
+"""The positions in the schedule that are due at one update."""
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def optimiser_at_rest(part: str, weights: Tensor) -> State:
+    return {
+        f"{part}/momentum": torch.zeros_like(weights),
+        f"{part}/variance": torch.zeros_like(weights),
+        f"{part}/steps": weights.new_zeros((), dtype=torch.int64),
+    }
+
+
+def adam(state: State, part: str, gradient: Tensor, learning_rate: float) -> State:
+    steps = state[f"{part}/steps"] + 1
+    momentum = BETA1 * state[f"{part}/momentum"] + (1 - BETA1) * gradient
+    variance = BETA2 * state[f"{part}/variance"] + (1 - BETA2) * gradient.square()
+    # The corrections for this step are kept as one small tensor: written as scalars, the compiler
+    # would recompute the powers for every weight.
+    step_size, variance_scale = torch.stack(
+        [learning_rate / (1 - BETA1 ** steps.double()), 1 / (1 - BETA2 ** steps.double())]
+    ).to(gradient.dtype)
+    change = step_size * momentum / ((variance * variance_scale).sqrt() + EPSILON)
+    return {
+        f"{part}/weights": state[f"{part}/weights"] - change,
+        f"{part}/momentum": momentum,
+        f"{part}/variance": variance,
+        f"{part}/steps": steps,
+    }
+
+
+class Program:
+    """An algorithm and its strategies, put together."""
+
+    def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
+        self.algorithm, self.spec, self.strategies = algorithm, setup.spec, setup.strategies
+        self.parts = self.fresh_parts(0)
+        self.networks = {name: Network(part.module) for name, part in self.parts.items()}
+        self.schedule = algorithm.schedule()
+        for item in self.schedule:
+            for name in item.parts if isinstance(item, Fit) else (item.part,):
+                if name not in self.parts:
+                    raise unknown("part in the schedule", name, self.parts)
+
+    def fresh_parts(self, *key: int | str) -> Mapping[str, Part]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(*key))
+            return self.algorithm.parts(self.spec)
+
+    def initial_state(self, seed: int) -> State:
+        state = {"has_snapshot": torch.zeros(())}
+        for name, part in self.fresh_parts(seed, "weights").items():
+            weights = flatten(part.module)
+            state |= {f"{name}/weights": weights} | optimiser_at_rest(name, weights)
+        for item in self.schedule:
+            if not isinstance(item, Fit):
+                slot = "target" if isinstance(item, Track) else "snapshot"
+                state[f"{item.part}/{slot}"] = state[f"{item.part}/weights"]
+        for name in self.parts:
+            for prefix, strategy in self.acting(name, "init"):
+                state |= _prefixed(prefix, strategy.init(self.view(name, state)))
+        return state
+
+    def phase(self, update: int) -> Phase:
+        """What is due at an update, counted from 1 over the whole stream."""
+        return tuple(
+            position
+            for position, item in enumerate(self.schedule)
+            if not isinstance(item, Snapshot) and update % item.every == 0
+        )
+
+    def acting(self, part: str, method: str) -> Iterator[tuple[str, Strategy]]:
+        """The strategies that define `method` for a part, each with the prefix of its state."""
+        for position, strategy in enumerate(self.strategies):
+            if strategy.defines(method) and self.parts[part].role in strategy.roles:
+                yield f"{part}/strategy{position}/", strategy
+
+    def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
+        nets = nets or Nets(self.networks, state)
+        return PartView(part, self.parts[part].role, state[f"{part}/weights"], self.networks[part], nets, step)
+
+    def update(self, state: State, inputs: State, phase: Phase, differentiate: Differentiate) -> State:
+        changes: State = {}
+        for item in (self.schedule[position] for position in phase):
+            now = state | changes
+            if isinstance(item, Fit):
+                changes |= _FitStep(self, item, now, inputs, differentiate).changes()
+            elif isinstance(item, Track):
+                target = now[f"{item.part}/target"]
+                changes[f"{item.part}/target"] = target + item.rate * (now[f"{item.part}/weights"] - target)
+        return changes
+
+
+def with_prefix(prefix: str, state: State) -> StrategyState:
+    """The entries under `prefix`, by the rest of their names."""
+    return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+
+
+def strategy_changes(prefix: str, state: State, changes: StrategyState) -> State:
+    """A strategy's changes as entries of the whole state, checked against what `init` declared."""
+    declared = with_prefix(prefix, state)
+    for name, value in changes.items():
+        if name not in declared or value.shape != declared[name].shape:
+            raise ValueError(f"a strategy returned {name!r} {tuple(value.shape)}, which its `init` did not")
+    return _prefixed(prefix, changes)
+
+
+def _prefixed(prefix: str, tensors: StrategyState) -> State:
+    return {prefix + name: value for name, value in tensors.items()}
+
+
+class _FitStep:
+    def __init__(self, program: Program, fit: Fit, state: State, inputs: State, differentiate: Differentiate):
+        self._program, self._fit, self._state, self._inputs = program, fit, state, inputs
+        weights = {f"{part}/weights": state[f"{part}/weights"] for part in fit.parts}
+        self._gradient_of: Callable[[Objective], State] = lambda f: differentiate(f, weights)
+        noise = with_prefix("noise/", inputs)
+        memory = None
+        if "memory_rows" in inputs:
+            remembered = Batch.unpack(inputs["memory_rows"], program.spec, noise)
+            memory = MemoryBatch(remembered, inputs["has_memory"], lambda p: self._memory_gradients[f"{p}/weights"])
+        self._step = Step(Batch.unpack(inputs["rows"], program.spec, noise), memory)
+
+    def changes(self) -> State:
+        program, state = self._program, self._state
+        if defining("after_step", program.strategies):  # which must see the loss's gradient alone
+            unpenalised = gradients = self._gradient_of(functools.partial(self._objective, penalties=False))
+            if any(any(program.acting(part, "penalty")) for part in self._fit.parts):
+                extra = self._gradient_of(functools.partial(self._objective, loss=False))
+                gradients = {key: gradients[key] + extra[key] for key in gradients}
+        else:
+            unpenalised = gradients = self._gradient_of(self._objective)
+
+        changes: State = {}
+        for part in self._fit.parts:
+            key, view = f"{part}/weights", program.view(part, state, self._step)
+            gradient = gradients[key]
+            for prefix, strategy in program.acting(part, "gradient"):
+                gradient = strategy.gradient(view, with_prefix(prefix, state), gradient)
+            learning_rate = program.parts[part].learning_rate or program.algorithm.learning_rate
+            changes |= adam(state, part, gradient, learning_rate)
+            for prefix, strategy in program.acting(part, "after_step"):
+                own, moved = with_prefix(prefix, state), changes[key] - state[key]
+                changes |= strategy_changes(prefix, state, strategy.after_step(view, own, unpenalised[key], moved))
+        return changes
+
+    def _objective(self, weights: State, loss: bool = True, penalties: bool = True) -> Tensor:
+        state = self._state | weights
+        nets = Nets(self._program.networks, state)
+        terms = [self._mean_loss(nets, self._step.batch, self._inputs.get("loss_weights"))] if loss else []
+        for part in self._fit.parts if penalties else ():
+            view = self._program.view(part, state, self._step, nets)
+            for prefix, strategy in self._program.acting(part, "penalty"):
+                terms.append(strategy.penalty(view, with_prefix(prefix, state)))
+        return functools.reduce(torch.add, terms)
+
+    def _mean_loss(self, nets: Nets, batch: Batch, weights: Tensor | None) -> Tensor:
+        losses = self._fit.loss(nets, batch)
+        if losses.shape != batch.reward.shape:
+            raise ValueError(
+                f"the loss of {' and '.join(self._fit.parts)} has the shape {tuple(losses.shape)}, "
+                f"but must give one value per row: {tuple(batch.reward.shape)}"
+            )
+        return (losses if weights is None else losses * weights).mean()
+
+    @functools.cached_property
+    def _memory_gradients(self) -> State:
+        memory, networks = self._step.memory, self._program.networks
+        return self._gradient_of(
+            lambda weights: self._mean_loss(Nets(networks, self._state | weights), memory.batch, memory.filled)
+        )

@@ -1,0 +1,115 @@
+"""What a strategy sees of a part and of a stage, for one seed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+from corlbench.engine.batch import Batch
+from corlbench.engine.networks import Nets, Network
+from corlbench.engine.schedule import Role
+from corlbench.nets import Critic, Gaussian, Value
+from corlbench.protocols import Spec
+
+_JACOBIAN_ENTRIES = 2**21
+"""Per-sample gradients are taken a few rows at a time, to bound their memory."""
+
+
+def inputs_of(role: Role, batch: Batch) -> tuple[Tensor, ...]:
+    return (batch.observation, batch.action) if role == "critic" else (batch.observation,)
+
+
+@attrs.frozen
+class MemoryBatch:
+    batch: Batch
+    """Rows drawn uniformly from the memory alone."""
+    filled: Tensor
+    """0 while the memory is empty, when `batch` is only filler, and 1 afterwards."""
+    gradient: Callable[[str], Tensor]
+    """The gradient of the algorithm's loss on `batch`, by part name. Zero while the memory is empty."""
+
+
+@attrs.frozen
+class Step:
+    """The update in progress."""
+
+    batch: Batch
+    _memory: MemoryBatch | None
+
+    @property
+    def memory(self) -> MemoryBatch:
+        if self._memory is None:
+            raise AttributeError('a strategy that uses part.step.memory must list "memory_batch" in `needs`')
+        return self._memory
+
+
+@attrs.frozen
+class PartView:
+    name: str
+    role: Role
+    weights: Tensor
+    """All the part's weights as one vector."""
+    _network: Network
+    _nets: Nets
+    _step: Step | None = None
+
+    @property
+    def step(self) -> Step:
+        if self._step is None:
+            raise AttributeError("part.step exists only in `penalty`, `gradient` and `after_step`")
+        return self._step
+
+    def __call__(self, batch: Batch, weights: Tensor | None = None) -> Any:
+        """The part's output on a batch, under its own weights or the given ones."""
+        inputs = inputs_of(self.role, batch)
+        return self._nets.call(self.name, *inputs) if weights is None else self._network(weights, *inputs)
+
+    def fisher(self, batch: Batch) -> Tensor:
+        """The diagonal Fisher information, from per-sample gradients.
+
+        It is the mean of ((∂μ)² + 2(∂σ)²)/σ² for a Gaussian and of (∂f)² otherwise, summed over outputs.
+        """
+        # Members of these ensembles share no weights, so one backward pass serves them all.
+        independent_outputs = isinstance(self._network.module, Critic | Value)
+
+        def whitened(output: Any) -> Tensor:
+            if isinstance(output, Gaussian):
+                return torch.cat([output.mean / output.log_std.exp().detach(), 2**0.5 * output.log_std])
+            return output.sum() if independent_outputs else output
+
+        return self.mean_per_sample(batch, whitened, torch.square)
+
+    def mean_per_sample(
+        self, batch: Batch, of_output: Callable[[Any], Tensor], of_gradient: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """The mean over rows of Σ_k of_gradient(∂y_k/∂weights), where y = of_output(the row's output)."""
+
+        def one_row(*row: Tensor) -> Tensor:
+            def outputs(weights: Tensor) -> Tensor:
+                return of_output(self._network(weights, *(column[None] for column in row))).flatten()
+
+            return of_gradient(torch.func.jacrev(outputs)(self.weights)).sum(0)
+
+        inputs = inputs_of(self.role, batch)
+        chunk = max(1, _JACOBIAN_ENTRIES // self.weights.numel())
+        chunks = zip(*(column.split(chunk) for column in inputs), strict=True)
+        total = torch.zeros_like(self.weights)
+        for rows in chunks:
+            total += torch.vmap(one_row)(*rows).sum(0)
+        return total / len(inputs[0])
+
+
+@attrs.frozen
+class StageView:
+    index: int
+    _rows: Tensor
+    _spec: Spec
+    _random: np.random.Generator
+
+    def sample(self, count: int) -> Batch:
+        """Rows drawn uniformly from this stage's data, with replacement."""
+        chosen = torch.from_numpy(self._random.integers(len(self._rows), size=count))
+        return Batch.unpack(self._rows[chosen.to(self._rows.device)], self._spec)

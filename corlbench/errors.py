@@ -1,0 +1,37 @@
+"""The error that bad input raises, and the wording its messages share."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A fault that the user can mend. The command line prints it without a traceback and exits with 2."""
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Prefix any InputError with the place it concerns. Places nest from the file inwards."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error.__cause__
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence suggesting the known name nearest to `name`, or nothing if none is near."""
+    by_folded_case = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded_case, n=1)
+    return f" Did you mean {by_folded_case[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    options = sorted(known)
+    hint = did_you_mean(name, options) or f" Choose from: {', '.join(options) or '(none)'}."
+    return InputError(f"unknown {kind} {name!r}.{hint}")
+
+
+def summary(error: BaseException) -> str:
+    """An exception in one line."""
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {first_line}"

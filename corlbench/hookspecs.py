@@ -1,0 +1,36 @@
+"""The four hooks. Each returns a mapping from names to what they stand for."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pluggy
+
+from corlbench.engine.strategy import Strategy
+from corlbench.protocols import Method, Metric, Stream
+
+hookspec = pluggy.HookspecMarker("corlbench")
+hookimpl = pluggy.HookimplMarker("corlbench")
+
+
+@hookspec
+def corlbench_algorithms() -> Mapping[str, type[Method]]:
+    """Subclasses of `Algorithm`, or of `Method` for a learner with a loop of its own."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_strategies() -> Mapping[str, type[Strategy]]:
+    """Subclasses of `Strategy`."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_scenarios() -> Mapping[str, Path | type[Stream]]:
+    """Scenario files to run by name, and subclasses of `Stream` to use as a `kind` of stream."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_metrics() -> Mapping[str, Metric]:
+    """Instances of `Metric`."""
+    raise NotImplementedError

@@ -1,0 +1,124 @@
+"""How each combination will run: its stack width, whether it is compiled, and its time and memory."""
+
+import functools
+import time
+
+import attrs
+import loky
+import torch
+
+from corlbench.engine import hardware
+from corlbench.engine.batch import row_size
+from corlbench.engine.strategy import needs_of
+from corlbench.errors import InputError, at
+from corlbench.protocols import Cost, Precision, Setup
+from corlbench.scenario.combinations import Combination
+from corlbench.scenario.loading import Scenario
+
+_PROCESS_BYTES = 600 * 2**20
+_USABLE_MEMORY = 0.9
+_COPIES_OF_A_STAGE = 3
+"""The packed rows, the table that they join, and temporaries."""
+_CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
+"""On a CPU, stacking saves overhead only until the activations outgrow the cache."""
+_COMPILE_SECONDS = 20
+
+
+@attrs.frozen
+class Sizing:
+    setup: Setup
+    """With all the scenario's seeds."""
+    width: int
+    bytes: int
+    """Of one worker that trains one stack."""
+    cost: Cost
+    updates: int
+    """Per seed, over the whole stream."""
+
+    @property
+    def stacks(self) -> list[tuple[int, ...]]:
+        seeds = self.setup.seeds
+        return [seeds[start : start + self.width] for start in range(0, len(seeds), self.width)]
+
+    def seconds_per_seed(self, flops_per_second: float = 50e9) -> float:
+        return self.updates * (self.cost.flops_per_update / flops_per_second + 1e-4)
+
+
+def choose_precision(scenario: Scenario, device: str) -> Precision:
+    wanted = scenario.file.engine.precision
+    return ("bf16" if hardware.has_bf16(device) else "fp32") if wanted == "auto" else wanted
+
+
+def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
+    """Size every combination, refusing those that cannot work or cannot fit."""
+    with at("stream"):
+        spec, stage_sizes = scenario.stream.spec, list(scenario.stream.transitions())
+    shared = Setup(
+        spec=spec,
+        seeds=scenario.file.seed_list,
+        scaling=scenario.file.scaling,
+        device=device,
+        precision=choose_precision(scenario, device),
+    )
+    sizings = {}
+    for combination in scenario.combinations:
+        setup = attrs.evolve(shared, budget=combination.budget, strategies=combination.strategies)
+        with at(f"{combination.label} cannot run"):
+            combination.method.check(setup)
+            sizings[combination] = _size(scenario, setup, combination.method.cost(setup), stage_sizes)
+    return sizings
+
+
+def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) -> Sizing:
+    engine, seeds = scenario.file.engine, len(setup.seeds)
+    fixed = _PROCESS_BYTES + _data_bytes(setup, stage_sizes)
+    available = _USABLE_MEMORY * hardware.memory_bytes(setup.device)
+    most = int((available - fixed) // max(cost.bytes, 1))
+    if most < (engine.stack_width or 1):
+        needed = fixed + cost.bytes * (engine.stack_width or 1)
+        raise InputError(
+            f"it needs about {needed / 1e9:,.1f} GB of memory ({fixed / 1e9:,.1f} GB for data and the process), "
+            f"and this {setup.device} can give {available / 1e9:,.1f} GB"
+        )
+    if setup.device == "cpu" and cost.weights:
+        most = min(most, _CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
+    # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
+    # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
+    width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)
+    updates = setup.budget.updates_per_stage * len(scenario.stream)
+    seconds_saved = seeds * updates * (1e-3 + cost.flops_per_update / 200e9)
+    automatic = "compiled" if seconds_saved > _COMPILE_SECONDS else "stacked"
+    mode = automatic if engine.mode == "auto" else engine.mode
+    return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates)
+
+
+def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
+    if not stage_sizes:
+        return 0
+    needs, total = needs_of(setup.strategies), sum(stage_sizes)
+    limit = total if "all_data" in needs else setup.budget.memory_transitions or total
+    remembered = min(limit, total) if "memory" in needs else 0
+    # Datasets as loaded take about half the room of packed rows, which repeat each observation and action.
+    return 4 * row_size(setup.spec) * (total // 2 + _COPIES_OF_A_STAGE * (max(stage_sizes) + remembered))
+
+
+def worker_count(sizings: list[Sizing], requested: int | None) -> int:
+    """As many workers as were asked for or there are cores, or fewer if memory is short."""
+    if not sizings or sizings[0].setup.device == "cuda":
+        return min(requested or 1, max(1, len(sizings)))
+    fitting = int(_USABLE_MEMORY * hardware.memory_bytes("cpu") // max(sizing.bytes for sizing in sizings))
+    return max(1, min(requested or loky.cpu_count(), fitting, len(sizings)))
+
+
+@functools.cache
+def training_flops(device: str, precision: Precision) -> float:
+    """The rate at which one worker trains, taken as two thirds of a quick measure of matrix products."""
+    dtype = torch.bfloat16 if hardware.arithmetic_for(precision, device) == "bf16" else torch.float32
+    matrices = torch.ones(8 if device == "cpu" else 256, 256, 256, device=device, dtype=dtype)
+    timings = []
+    with hardware.one_core():
+        for _ in range(10):
+            start = time.perf_counter()
+            torch.bmm(matrices, matrices)[0, 0, 0].item()
+            timings.append(time.perf_counter() - start)
+    return 2 / 3 * (2 * matrices.numel() * 256) / min(timings)

@@ -1,0 +1,206 @@
+"""What the runner knows: streams hand stages to learners, and metrics read the records."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import attrs
+import gymnasium as gym
+import numpy as np
+
+from corlbench.episodes import Array, Episodes
+from corlbench.errors import InputError
+from corlbench.settings import between, describe, positive
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from corlbench.engine.strategy import Strategy
+
+Mode = Literal["plain", "stacked", "compiled"]
+Precision = Literal["fp32", "bf16"]
+Progress = Callable[[str, int, int], None]
+"""Called with a task's name, the work done and the work in all."""
+
+
+@attrs.frozen
+class Spec:
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+
+    @property
+    def observation_size(self) -> int:
+        return gym.spaces.flatdim(self.observation_space)
+
+    @property
+    def action_size(self) -> int:
+        return gym.spaces.flatdim(self.action_space)
+
+
+@attrs.frozen
+class Stage:
+    index: int
+    """Counted from 1."""
+    episodes: Episodes | Sequence[Episodes]
+    """One dataset for all seeds or, where the policy collects its own, one for each seed."""
+
+
+@attrs.frozen(kw_only=True)
+class Budget:
+    """What every combination may spend."""
+
+    updates_per_stage: int = attrs.field(default=10_000, validator=positive)
+    memory_transitions: int | None = attrs.field(default=None, validator=between(0))
+    memory_trajectories: int | None = attrs.field(default=None, validator=between(0))
+
+
+@attrs.frozen(kw_only=True)
+class Scaling:
+    """Scales that hold for a whole stream. Those left out are measured on its first stage."""
+
+    observation_mean: float | tuple[float, ...] | None = None
+    observation_std: float | tuple[float, ...] | None = attrs.field(default=None, validator=positive)
+    reward_scale: float | None = attrs.field(default=None, validator=positive)
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    """Everything that a learner is told before its first stage."""
+
+    spec: Spec
+    seeds: tuple[int, ...]
+    budget: Budget = Budget()
+    scaling: Scaling = Scaling()
+    strategies: tuple[Strategy, ...] = ()
+    device: str = "cpu"
+    precision: Precision = "fp32"
+    mode: Mode = "stacked"
+
+
+@attrs.frozen
+class Cost:
+    """A rough forecast for one seed, used to size stacks, order jobs and refuse what cannot fit."""
+
+    flops_per_update: float = 0.0
+    weights: int = 0
+    bytes: int = 0
+
+
+class Learner(abc.ABC):
+    """A method in training, for a group of seeds. Arrays carry the seeds on their first axis."""
+
+    @abc.abstractmethod
+    def learn(self, stage: Stage) -> Iterable[int] | None:
+        """Train on a stage.
+
+        It may yield the number of updates done so far in the stage. At each yield the runner can evaluate or
+        save the learner, and one restored from such a save is given the same stage again.
+        """
+
+    @abc.abstractmethod
+    def act(self, observations: Array) -> Array:
+        """Actions [seeds, n, ...] for observations [seeds, n, ...], in the environment's units."""
+
+    @abc.abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to carry on, as tensors and plain Python values."""
+
+    @abc.abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def diverged(self) -> Sequence[int]:
+        """The seeds whose numbers are no longer finite."""
+        return ()
+
+    def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
+        """Figures to record at each evaluation, one value per seed. `probe` is data to measure on."""
+        return {}
+
+
+class Method(abc.ABC):
+    """The settings of a learning method: what `corlbench_algorithms` registers. Subclass it with attrs."""
+
+    @abc.abstractmethod
+    def learner(self, setup: Setup) -> Learner: ...
+
+    def check(self, setup: Setup) -> None:
+        """Raise InputError if this method cannot work with the setup's spaces or strategies."""
+        if any(strategy.does_anything for strategy in setup.strategies):
+            raise InputError("it has a training loop of its own, which strategies cannot act on")
+
+    def cost(self, setup: Setup) -> Cost:
+        return Cost()
+
+
+@attrs.frozen
+class Policy:
+    """What a stream sees of a learner."""
+
+    seeds: tuple[int, ...]
+    act: Callable[[Array], Array]
+
+
+class Stream(abc.ABC):
+    """A kind of stream. Subclass it with attrs: its fields are the keys of a scenario's [stream] table."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> Spec: ...
+
+    @abc.abstractmethod
+    def stage(self, index: int, policy: Policy) -> Stage:
+        """Stage `index`, counted from 1. It must not depend on earlier calls, so that a run can resume."""
+
+    @abc.abstractmethod
+    def evaluate(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
+        """Score the policy after stage `index`: columns [seeds, episodes] to record, "return" among them."""
+
+    def located(self, folder: Path) -> Self:
+        """This stream with its relative paths taken from the scenario file's folder."""
+        return self
+
+    def check(self) -> bool:
+        """Raise InputError for any fault that shows without fetching data. Return whether all is at hand."""
+        return True
+
+    def prepare(self, progress: Progress) -> Mapping[str, Any]:
+        """Generate or download what is missing, once per run, and return the stream's identity.
+
+        The identity is recorded and is part of every cell's key. It should hold hashes of data, not paths.
+        """
+        return describe(self)
+
+    def transitions(self) -> Sequence[int]:
+        """The size of each stage, where it is known beforehand. It feeds the memory estimate."""
+        return ()
+
+    def reference_returns(self) -> tuple[float, float] | None:
+        """The returns that count as normalised scores 0 and 100."""
+        return None
+
+
+@attrs.frozen
+class Metric:
+    """A number computed from one cell's records."""
+
+    compute: Callable[[pd.DataFrame], float]
+    higher_is_better: bool = attrs.field(kw_only=True)
+    ranks: bool = attrs.field(default=True, kw_only=True)
+    """Whether it may order a leaderboard. Forgetting may not: what learns nothing forgets nothing."""
+    normalised: bool = attrs.field(default=False, kw_only=True)
+    """Whether it reads the column "score", which exists only if the stream has reference returns."""
+    reference: str | None = attrs.field(default=None, kw_only=True)
+    """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
+
+
+def stage_returns(records: pd.DataFrame, column: str = "return") -> Array:
+    """A column's mean over episodes at the end of stages 0, 1, … N, from one cell's records."""
+    final = records["stage_end"].to_numpy()
+    stage = records["stage"].to_numpy()[final]
+    return np.bincount(stage, records[column].to_numpy()[final]) / np.bincount(stage)

@@ -1,0 +1,93 @@
+"""Playing episodes side by side, with one call of the policy per step."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+
+from corlbench.episodes import Array, Episodes
+from corlbench.errors import InputError, did_you_mean, summary
+from corlbench.protocols import Policy
+from corlbench.seeding import derive_seed
+
+Env = gym.Env[Any, Any]
+
+
+def make_env(name: str) -> Env:
+    # MuJoCo's own handler prints a deprecation for each HalfCheetah and leaves a log in the working folder.
+    mujoco.set_mju_user_warning(logging.getLogger("mujoco").debug)
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            env = gym.make(name, disable_env_checker=True)
+    except gym.error.UnregisteredEnv:
+        raise InputError(f"unknown environment {name!r}.{did_you_mean(name, gym.registry)}") from None
+    except (gym.error.Error, ImportError) as error:
+        raise InputError(f"cannot make the environment {name!r}: {summary(error)}") from None
+    if env.spec is None or env.spec.max_episode_steps is None:
+        raise InputError(f"{name} has no time limit, so an episode might never end")
+    return env
+
+
+def play(
+    envs: Sequence[Env], seeds: Sequence[int], act: Callable[[Array], Array], options: dict[str, Any] | None = None
+) -> list[Episodes]:
+    """Play one episode in each environment. `act` always gets a row for each, finished or not.
+
+    An action that is not finite ends its episode with a NaN reward, and never reaches the simulator.
+    """
+    current = np.stack([env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, seeds, strict=True)])
+    observations, actions = [current], []
+    rewards: list[list[float]] = [[] for _ in envs]
+    terminated = [False] * len(envs)
+    running = list(range(len(envs)))
+    while running:
+        chosen = np.array(act(current))
+        finite = np.isfinite(chosen).reshape(len(envs), -1).all(1)
+        current = current.copy()
+        for index in running.copy():
+            reward: Any = np.nan
+            truncated = True
+            if finite[index]:
+                current[index], reward, terminated[index], truncated, _ = envs[index].step(chosen[index])
+            rewards[index].append(float(reward))
+            if terminated[index] or truncated:
+                running.remove(index)
+        observations.append(current)
+        actions.append(chosen)
+    seen, taken = np.stack(observations, 1), np.stack(actions, 1)
+    return [
+        Episodes.single(seen[i, : len(paid) + 1], taken[i, : len(paid)], np.array(paid), bool(terminated[i]))
+        for i, paid in enumerate(rewards)
+    ]
+
+
+class Evaluator:
+    """Scores policies in one environment. Start states depend on the seed and the episode alone."""
+
+    SIDE_BY_SIDE = 16
+    """Episodes per seed in play at once, which bounds the number of simulators."""
+
+    def __init__(self, env: str) -> None:
+        self._name = env
+        self._envs: list[Env] = []
+
+    def returns(self, policy: Policy, episodes: int) -> Array:
+        """Undiscounted returns, [seeds, episodes]."""
+        starts = range(0, episodes, self.SIDE_BY_SIDE)
+        return np.hstack([self._wave(policy, range(episodes)[s : s + self.SIDE_BY_SIDE]) for s in starts])
+
+    def _wave(self, policy: Policy, episodes: range) -> Array:
+        shape = (len(policy.seeds), len(episodes))
+        seeds = [derive_seed(seed, "evaluation", episode) for seed in policy.seeds for episode in episodes]
+        self._envs += [make_env(self._name) for _ in range(len(seeds) - len(self._envs))]
+
+        def act(observations: Array) -> Array:
+            actions = policy.act(observations.reshape(*shape, *observations.shape[1:]))
+            return actions.reshape(len(seeds), *actions.shape[2:])
+
+        played = play(self._envs[: len(seeds)], seeds, act)
+        return np.array([episode.rewards.sum() for episode in played]).reshape(shape)

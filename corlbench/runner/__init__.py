@@ -1,0 +1,1 @@
+"""Training jobs, in this process or in workers."""

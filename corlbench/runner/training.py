@@ -1,0 +1,133 @@
+"""The loop that both papers share: take a stage, learn from it, evaluate, and save along the way."""
+
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+import psutil
+
+from corlbench.engine.hardware import one_core
+from corlbench.plan.jobs import Job
+from corlbench.protocols import Policy
+from corlbench.runner.environment import describe_environment
+from corlbench.store import Cell, Store
+
+CHECKPOINT_SECONDS = 5.0
+CHECKPOINT_SPACING = 50
+"""Large checkpoints are spaced out further, to this many times as long as one takes to write."""
+
+
+def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | None:
+    """Train a job to the end, reporting the fraction done. Return the traceback if it raises."""
+    try:
+        with store.claim(job.key, job.setup.seeds), one_core():
+            if not store.cells(job.key).keys() >= set(job.setup.seeds):  # another run may have done it by now
+                _Training(job, store, report).run()
+    except (Exception, SystemExit):
+        return traceback.format_exc()
+    return None
+
+
+@attrs.define
+class _Progress:
+    """The runner's half of a checkpoint."""
+
+    records: dict[int, dict[str, list[Any]]]
+    """Columns by seed."""
+    failures: dict[int, str] = attrs.field(factory=dict)
+    next_stage: int = 0
+    evaluated_step: int = 0
+    seconds: float = 0.0
+    peak_bytes: int = 0
+
+
+class _Training:
+    def __init__(self, job: Job, store: Store, report: Callable[[float], None]) -> None:
+        self._job, self._store, self._report = job, store, report
+        self._seeds = job.setup.seeds
+        self._clock = time.monotonic()
+        self._next_save = self._clock + CHECKPOINT_SECONDS
+        self._learner = job.method.learner(job.setup)
+        self._policy = Policy(self._seeds, self._learner.act)
+        self._progress = _Progress({seed: {} for seed in self._seeds})
+        if saved := store.checkpoint(job.key, self._seeds):
+            self._learner.load_state_dict(saved["learner"])
+            self._progress = _Progress(**saved["progress"])
+
+    def run(self) -> None:
+        job, progress = self._job, self._progress
+        while progress.next_stage <= len(job.stream) and self._any_healthy():
+            step = self._learn(progress.next_stage) if progress.next_stage else 0
+            self._evaluate(progress.next_stage, step, stage_end=True)
+            progress.next_stage, progress.evaluated_step = progress.next_stage + 1, 0
+            self._tick(0)
+        self._save()
+        cells = [
+            Cell(
+                seed=seed,
+                status="diverged" if seed in progress.failures else "finished",
+                error=progress.failures.get(seed, ""),
+                records=progress.records[seed],
+                seconds=progress.seconds / len(self._seeds),
+                peak_bytes=progress.peak_bytes,
+            )
+            for seed in self._seeds
+        ]
+        about = {"label": job.label, "identity": job.identity, "mode": job.setup.mode}
+        self._store.save_cells(job.key, cells, about | describe_environment(job.setup.device))
+
+    def _learn(self, index: int) -> int:
+        every, budget = self._job.evaluation.every, self._job.setup.budget.updates_per_stage
+        step = budget
+        for step in self._learner.learn(self._job.stream.stage(index, self._policy)) or ():
+            self._note_divergence(index)
+            if not self._any_healthy():
+                break
+            if every and step < budget and step // every > self._progress.evaluated_step // every:
+                self._evaluate(index, step, stage_end=False)
+                self._progress.evaluated_step = step
+            self._tick(step / budget)
+        self._note_divergence(index)
+        return step
+
+    def _evaluate(self, index: int, step: int, stage_end: bool) -> None:
+        job, progress = self._job, self._progress
+        scored = job.stream.evaluate(index, self._policy, job.evaluation.episodes)
+        probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
+        measured = self._learner.measurements(probe)
+        for position, seed in enumerate(self._seeds):
+            returns = scored["return"][position]
+            if not np.isfinite(returns).all():
+                progress.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
+            if seed in progress.failures:
+                continue
+            row = {"stage": index, "step": step, "stage_end": stage_end, "episode": np.arange(len(returns))}
+            row |= {name: values[position] for name, values in {**scored, **measured}.items()}
+            for name, values in row.items():
+                progress.records[seed].setdefault(name, []).extend(np.broadcast_to(values, len(returns)).tolist())
+
+    def _note_divergence(self, index: int) -> None:
+        for seed in self._learner.diverged():
+            self._progress.failures.setdefault(seed, f"diverged in stage {index}: its numbers are not finite")
+
+    def _any_healthy(self) -> bool:
+        return len(self._progress.failures) < len(self._seeds)
+
+    def _tick(self, fraction_of_stage: float) -> None:
+        progress = self._progress
+        progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
+        self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
+        if time.monotonic() >= self._next_save:
+            self._save()
+
+    def _save(self) -> None:
+        start = time.monotonic()
+        self._progress.seconds += start - self._clock
+        self._clock = start
+        content = {"progress": attrs.asdict(self._progress, recurse=False), "learner": self._learner.state_dict()}
+        self._store.save_checkpoint(self._job.key, self._seeds, content)
+        now = time.monotonic()
+        self._next_save = now + max(CHECKPOINT_SECONDS, (now - start) * CHECKPOINT_SPACING)

@@ -1,0 +1,138 @@
+"""Worker processes. One that dies costs only its own job, and none outlives the run."""
+
+import contextlib
+import logging
+import multiprocessing.connection
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import psutil
+from loky.backend import get_context
+
+from corlbench.plan.jobs import Job
+from corlbench.runner.training import run_job
+from corlbench.store import Store
+
+Report = Callable[[Job, float], None]
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+def run_jobs(
+    jobs: Sequence[Job], store: Store, workers: int, report: Report
+) -> Generator[tuple[Job, str | None], None, None]:
+    """Yield each job as it ends, with its traceback if it raised. One worker means this very process."""
+    if workers == 1:
+        for job in jobs:
+            yield job, run_job(job, store, lambda fraction, job=job: report(job, fraction))  # type: ignore[misc]
+        return
+    waiting, busy, started = list(reversed(jobs)), {}, []
+    idle: list[_Worker] = []
+    try:
+        while waiting or busy:
+            while len(busy) + len(idle) < min(workers, len(busy) + len(waiting)):
+                idle.append(_Worker())
+                started.append(idle[-1])
+            while waiting and idle:
+                worker, job = idle.pop(), waiting.pop()
+                worker.connection.send_bytes(cloudpickle.dumps((job, store)))
+                busy[worker.connection] = worker, job
+            for connection in multiprocessing.connection.wait(list(busy)):
+                worker, job = busy[connection]
+                kind, content = worker.receive()
+                if kind == "progress":
+                    report(job, content)
+                elif kind == "warning":
+                    logging.getLogger("corlbench").warning("%s", content)
+                else:
+                    del busy[connection]
+                    idle += [worker] if kind == "done" else []
+                    yield job, content
+    finally:
+        for worker in started:
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self) -> None:
+        # loky's processes do not import the main script again, so a script needs no `if __name__` guard.
+        context = get_context("loky")
+        self.connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, os.getpid()), env=_ONE_THREAD, daemon=True)
+        with _interrupts_ignored():  # inherited: Ctrl-C reaches the whole group, but only this process reacts
+            self._process.start()
+        theirs.close()
+
+    def receive(self) -> tuple[str, Any]:
+        try:
+            return self.connection.recv()
+        except (EOFError, ConnectionError):
+            self._process.join()
+            return "died", f"The worker process died with the status {self._process.exitcode}; out of memory?"
+
+    def stop(self) -> None:
+        if self._process.is_alive():
+            _kill_tree(psutil.Process(self._process.pid))
+        self._process.join()
+        self.connection.close()
+
+
+@contextlib.contextmanager
+def _interrupts_ignored() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _kill_tree(root: psutil.Process) -> None:
+    """Kill a worker and any compiler that it started. All files are written atomically, so nothing is torn."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in (*root.children(recursive=True), root):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+class _Forward(logging.Handler):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._connection.send(("warning", record.getMessage()))
+
+
+def _serve(connection: Connection, parent: int) -> None:
+    threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    logging.getLogger("corlbench").handlers = [_Forward(connection)]
+    try:
+        while True:
+            message = connection.recv_bytes()
+            try:
+                job, store = cloudpickle.loads(message)
+            except Exception:
+                connection.send(("done", traceback.format_exc()))
+            else:
+                connection.send(("done", run_job(job, store, lambda done: connection.send(("progress", done)))))
+    except (EOFError, ConnectionError):
+        sys.exit()
+
+
+def _die_with(parent: int) -> None:
+    """After `kill -9`, an orphan would go on holding the lock that the next run needs."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        watched = psutil.Process(parent)
+        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    _kill_tree(psutil.Process())

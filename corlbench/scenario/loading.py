@@ -1,0 +1,127 @@
+"""From a name or a file to a checked scenario."""
+
+import copy
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from corlbench.errors import InputError, at, did_you_mean, unknown
+from corlbench.protocols import Metric, Stream
+from corlbench.registry import Registry
+from corlbench.scenario import overrides
+from corlbench.scenario.combinations import Combination, expand
+from corlbench.scenario.schema import ScenarioFile
+from corlbench.settings import build, convert
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+
+@attrs.frozen
+class Scenario:
+    origin: str
+    """What errors call it."""
+    file: ScenarioFile
+    stream: Stream
+    combinations: list[Combination]
+    metrics: dict[str, Metric]
+
+
+def load(
+    source: Source,
+    registry: Registry,
+    *,
+    algorithms: Sequence[Any] = (),
+    strategies: Sequence[Any] = (),
+    seeds: int | Sequence[int] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Scenario:
+    if isinstance(source, Mapping):
+        origin, folder, table = "scenario", Path.cwd(), {"name": "scenario"} | copy.deepcopy(dict(source))
+    else:
+        origin, path = os.fspath(source), _locate(os.fspath(source), registry)
+        folder, table = path.resolve().parent, read(path, registry)
+    for key, wanted in {"algorithms": algorithms, "strategies": strategies}.items():
+        if wanted:
+            overrides.select(table, key, [wanted] if isinstance(wanted, str) else wanted)
+    if seeds is not None:
+        table["seeds"] = seeds if isinstance(seeds, int) else list(seeds)
+    for key, value in (settings or {}).items():
+        overrides.assign(table, key, value)
+    with at(origin):
+        file = build(ScenarioFile, table)
+        with at("stream"):
+            stream = _stream(file.stream, registry).located(folder)
+        with at("metrics"):
+            metrics = {name: registry.get("metric", name) for name in file.metrics}
+        scenario = Scenario(origin, file, stream, expand(file, registry), metrics)
+        _check_together(scenario)
+    return scenario
+
+
+def read(path: Path, registry: Registry) -> dict[str, Any]:
+    """A scenario file's table, laid over that of the scenario which it `extends`."""
+    table: dict[str, Any] = {}
+    seen: list[Path] = []
+    while True:
+        with at(path):
+            if path.resolve() in seen:
+                raise InputError("it extends itself")
+            seen.append(path.resolve())
+            try:
+                own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            except UnicodeDecodeError:
+                raise InputError("it is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+            except tomllib.TOMLDecodeError as error:
+                raise InputError(f"invalid TOML: {error}") from None
+            except OSError as error:
+                raise InputError(f"cannot be read: {error.strerror}") from None
+            own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
+            table = _merged(own, table)
+            if "extends" not in table:
+                return table
+            with at("extends"):
+                path = _locate(convert(str, table.pop("extends")), registry, path.parent)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key. Anything else, lists included, is replaced."""
+    tables = {key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)}
+    return base | changes | {key: base[key] | changes[key] for key in tables}
+
+
+def _locate(name: str, registry: Registry, folder: Path = Path()) -> Path:
+    path = folder / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if name in registry.entries["scenario"]:
+        return registry.get("scenario", name)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not a scenario file")
+    if path.suffix or os.sep in name:
+        nearby = [str(neighbour) for neighbour in path.parent.glob("*.toml")]
+        raise InputError(f"{path}: no such file.{did_you_mean(str(path), nearby)}")
+    raise unknown("scenario", name, [*registry.entries["scenario"], *(p.name for p in folder.glob("*.toml"))])
+
+
+def _stream(table: dict[str, Any], registry: Registry) -> Stream:
+    settings = dict(table)
+    with at("kind"):
+        cls = registry.get("stream kind", convert(str, settings.pop("kind", "datasets")))
+    return build(cls, settings)
+
+
+def _check_together(scenario: Scenario) -> None:
+    probe, stages = scenario.file.evaluation.probe_stage, len(scenario.stream)
+    if probe is not None and probe > stages:
+        raise InputError(f"evaluation: probe_stage: the stream has only {stages} stages, not {probe}")
+    strategies = {combination.strategy.name for combination in scenario.combinations}
+    for name, metric in scenario.metrics.items():
+        if metric.normalised and scenario.stream.reference_returns() is None:
+            raise InputError(f"metrics: {name} needs normalised scores: give the stream its `reference` returns")
+        if metric.reference not in (None, *strategies):
+            raise InputError(f"metrics: {name} compares with the strategy {metric.reference!r}: add it to the run")

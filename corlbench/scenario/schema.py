@@ -1,0 +1,65 @@
+"""The keys of a scenario file."""
+
+from collections import Counter
+from typing import Any, Literal
+
+import attrs
+
+from corlbench.errors import InputError
+from corlbench.protocols import Mode, Precision, Scaling
+from corlbench.registry import NAME, NAME_RULE
+from corlbench.settings import between, positive
+
+MAX_CELLS = 100_000
+
+
+@attrs.frozen(kw_only=True)
+class Evaluation:
+    episodes: int = attrs.field(default=5, validator=between(1, 10_000))
+    every: int | None = attrs.field(default=None, validator=positive)
+    """Updates between evaluations within a stage. None evaluates only at its end."""
+    probe_stage: int | None = attrs.field(default=None, validator=positive)
+    """A stage on whose data Q and V are recorded at every evaluation."""
+
+
+@attrs.frozen(kw_only=True)
+class Engine:
+    precision: Literal["auto", Precision] = "auto"
+    mode: Literal["auto", Mode] = "auto"
+    stack_width: int | None = attrs.field(default=None, validator=positive)
+
+
+@attrs.frozen(kw_only=True)
+class ScenarioFile:
+    name: str
+    description: str = ""
+    seeds: int | tuple[int, ...] = 3
+    algorithms: tuple[Any, ...] = ()
+    strategies: tuple[Any, ...] = ("naive",)
+    metrics: tuple[str, ...] = ("lst", "per", "bwt", "drop")
+    stream: dict[str, Any]
+    budget: dict[str, Any] = attrs.field(factory=dict)
+    training: dict[str, Any] = attrs.field(factory=dict)
+    scaling: Scaling = Scaling()
+    evaluation: Evaluation = Evaluation()
+    engine: Engine = Engine()
+
+    def __attrs_post_init__(self) -> None:
+        if not NAME.fullmatch(self.name):
+            raise InputError(f"name: {self.name!r} {NAME_RULE}")
+        if isinstance(self.seeds, int) and not 1 <= self.seeds <= MAX_CELLS:
+            raise InputError(f"seeds: must be from 1 to {MAX_CELLS:,}, not {self.seeds}")
+        lists = {"seeds": self.seed_list, "algorithms": self.algorithms, "strategies": self.strategies}
+        for key, items in (lists | {"metrics": self.metrics}).items():
+            if not items:
+                raise InputError(f"{key}: name at least one")
+        if min(self.seed_list) < 0:
+            raise InputError(f"seeds: must not be negative, like {min(self.seed_list)}")
+        for key, items in {"seeds": self.seed_list, "metrics": self.metrics}.items():
+            item, count = Counter(items).most_common(1)[0]
+            if count > 1:
+                raise InputError(f"{key}: {item!r} is listed twice")
+
+    @property
+    def seed_list(self) -> tuple[int, ...]:
+        return tuple(range(self.seeds)) if isinstance(self.seeds, int) else self.seeds

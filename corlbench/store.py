@@ -1,0 +1,91 @@
+"""Results and checkpoints on disk, keyed by content. Nothing here runs code from the files that it reads."""
+
+import json
+import logging
+import pickle
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import attrs
+import torch
+from filelock import FileLock
+
+from corlbench.errors import InputError, summary
+from corlbench.files import atomic, digest, lock
+
+log = logging.getLogger("corlbench")
+
+RESULT_FORMAT = 1
+CHECKPOINT_FORMAT = 1
+
+
+@attrs.frozen(kw_only=True)
+class Cell:
+    """The outcome of one seed of one combination."""
+
+    seed: int
+    status: Literal["finished", "diverged", "raised"]
+    error: str = ""
+    records: Mapping[str, Sequence[Any]] = attrs.field(factory=dict)
+    """Columns with a row per evaluation episode."""
+    seconds: float = 0.0
+    """Its share of its stack's wall time."""
+    peak_bytes: int = 0
+    """The resident memory of the process that trained its stack."""
+
+
+@attrs.frozen
+class Store:
+    """Each key has a folder, in which each stack of seeds has a checkpoint and, once done, a result."""
+
+    folder: Path
+
+    def cells(self, key: str) -> dict[int, Cell]:
+        cells: dict[int, Cell] = {}
+        for path in sorted((self.folder / "cells" / key).glob("seeds-*.json")):
+            try:
+                content = json.loads(path.read_text(encoding="utf-8"))
+                _require_known(path, content["format"], RESULT_FORMAT)
+                cells = {cell["seed"]: Cell(**cell) for cell in content["cells"]} | cells
+            except InputError:
+                raise
+            except (ValueError, KeyError, TypeError) as error:
+                log.warning("%s is damaged (%s), so its cells count as missing.", path, summary(error))
+        return cells
+
+    def save_cells(self, key: str, cells: Sequence[Cell], about: Mapping[str, Any]) -> None:
+        """Save a whole stack in one step: if only some seeds were saved, the rest would resume at another width."""
+        content = {"format": RESULT_FORMAT, **about, "cells": [attrs.asdict(cell, recurse=False) for cell in cells]}
+        with atomic(self._path(key, [cell.seed for cell in cells], ".json")) as draft:
+            draft.write_text(json.dumps(content), encoding="utf-8")
+
+    def claim(self, key: str, seeds: Sequence[int]) -> FileLock:
+        """The lock to hold while training and saving a stack."""
+        return lock(self._path(key, seeds, ""))
+
+    def checkpoint(self, key: str, seeds: Sequence[int]) -> dict[str, Any] | None:
+        path = self._path(key, seeds, ".pt")
+        if not path.exists():
+            return None
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            log.warning("%s cannot be loaded (%s), so its seeds start again.", path, summary(error))
+            return None
+        _require_known(path, content["format"], CHECKPOINT_FORMAT)
+        return content
+
+    def save_checkpoint(self, key: str, seeds: Sequence[int], content: Mapping[str, Any]) -> None:
+        with atomic(self._path(key, seeds, ".pt")) as draft:
+            torch.save({"format": CHECKPOINT_FORMAT, **content}, draft)
+            if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(draft):
+                raise TypeError(f"`state_dict` may hold only tensors and plain values, not {', '.join(unsafe)}")
+
+    def _path(self, key: str, seeds: Sequence[int], suffix: str) -> Path:
+        return self.folder / "cells" / key / f"seeds-{seeds[0]}-{digest(list(seeds))[:8]}{suffix}"
+
+
+def _require_known(path: Path, stored: int, newest: int) -> None:
+    if stored > newest:
+        raise InputError(f"{path} was written by a newer corlbench (format {stored}). Upgrade to read it.")

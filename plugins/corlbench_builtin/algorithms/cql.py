@@ -1,0 +1,42 @@
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+import corlbench as cb
+from corlbench_builtin.algorithms.sac_n import SACN
+
+
+@attrs.frozen(kw_only=True)
+class CQL(SACN):
+    """Conservative Q-learning: SAC whose critics push down on actions that the data does not hold."""
+
+    critics: int = attrs.field(default=2, validator=cb.between(2))
+    actor_learning_rate: float | None = attrs.field(default=1e-4, validator=cb.positive)
+    conservatism: float = attrs.field(default=5.0, validator=cb.between(0))
+    samples: int = attrs.field(default=10, validator=cb.positive)
+    """Actions from each of three sources: uniform, π(·|s) and π(·|s')."""
+
+    def noise(self, spec: cb.Spec) -> dict[str, cb.Noise]:
+        shape = (self.samples, spec.action_size)
+        proposals = {"uniform": cb.Noise(shape, "uniform"), "here": cb.Noise(shape), "next": cb.Noise(shape)}
+        return super().noise(spec) | proposals
+
+    @torch.no_grad()
+    def next_value(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        action, _ = nets.actor(batch.next_observation).sample(batch.noise["next_action"])
+        return nets.target.critic(batch.next_observation, action).amin(0)
+
+    def critic_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        uniform = batch.noise["uniform"].transpose(0, 1)
+        proposals = [
+            (uniform, torch.full_like(uniform[..., 0], -math.log(2) * uniform.shape[-1])),
+            nets.actor(batch.observation).sample(batch.noise["here"].transpose(0, 1)),
+            nets.actor(batch.next_observation).sample(batch.noise["next"].transpose(0, 1)),
+        ]
+        actions, log_density = (torch.cat(column) for column in zip(*proposals, strict=True))
+        observations = batch.observation.repeat(len(actions), 1)
+        proposed_q = nets.critic(observations, actions.flatten(0, 1)).unflatten(1, log_density.shape)
+        gap = (proposed_q - log_density).logsumexp(1) - nets.critic(batch.observation, batch.action)
+        return super().critic_loss(nets, batch) + self.conservatism * gap.sum(0)

@@ -1,0 +1,48 @@
+import attrs
+import torch
+from torch import Tensor
+
+import corlbench as cb
+from corlbench_builtin.algorithms.actor_critic import ActorCritic
+
+
+@attrs.frozen(kw_only=True)
+class SACN(ActorCritic):
+    """SAC-N: soft actor-critic that trusts the least of many critics."""
+
+    hidden: tuple[int, ...] = attrs.field(default=(256, 256, 256), validator=cb.positive)
+    critics: int = attrs.field(default=10, validator=cb.between(2))
+    actor_learning_rate: float | None = attrs.field(default=None, validator=cb.positive)
+    """Also the temperature's. None means `learning_rate`."""
+
+    def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
+        return {
+            "actor": cb.Part("actor", cb.SquashedActor(spec, self.hidden), self.actor_learning_rate),
+            "critic": cb.Part("critic", cb.Critic(spec, self.hidden, members=self.critics)),
+            "log_temperature": cb.Part("aux", cb.Scalar(), self.actor_learning_rate),
+        }
+
+    def noise(self, spec: cb.Spec) -> dict[str, cb.Noise]:
+        return {"action": cb.Noise((spec.action_size,)), "next_action": cb.Noise((spec.action_size,))}
+
+    def schedule(self) -> cb.Schedule:
+        return (
+            cb.Fit("critic", self.critic_loss),
+            cb.Fit(("actor", "log_temperature"), self.actor_loss),
+            cb.Track("critic", self.polyak),
+        )
+
+    def critic_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        return self.bellman_error(nets.critic(batch.observation, batch.action), batch, self.next_value(nets, batch))
+
+    @torch.no_grad()
+    def next_value(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        action, log_prob = nets.actor(batch.next_observation).sample(batch.noise["next_action"])
+        q = nets.target.critic(batch.next_observation, action).amin(0)
+        return q - nets.log_temperature().exp() * log_prob
+
+    def actor_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        action, log_prob = nets.actor(batch.observation).sample(batch.noise["action"])
+        log_temperature = nets.log_temperature()
+        policy_loss = log_temperature.detach().exp() * log_prob - nets.critic(batch.observation, action).amin(0)
+        return policy_loss - log_temperature * (log_prob.detach() - action.shape[-1])

@@ -1,0 +1,17 @@
+import attrs
+from torch import Tensor
+
+import corlbench as cb
+from corlbench_builtin.algorithms.td3 import TD3, relative
+
+
+@attrs.frozen(kw_only=True)
+class TD3BC(TD3):
+    """TD3+BC: TD3 whose actor is also pulled towards the logged actions."""
+
+    alpha: float = attrs.field(default=2.5, validator=cb.between(0))
+
+    def actor_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        action = nets.actor(batch.observation)
+        first_q = nets.critic(batch.observation, action, slice(1)).squeeze(0)
+        return (action - batch.action).square().mean(-1) - self.alpha * relative(first_q)

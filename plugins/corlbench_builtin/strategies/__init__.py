@@ -1,0 +1,29 @@
+"""Continual-learning strategies, and the reference rows that they are compared with."""
+
+import corlbench as cb
+from corlbench_builtin.strategies.agem import AGEM
+from corlbench_builtin.strategies.anchored import EWC, L2, MAS
+from corlbench_builtin.strategies.distillation import LwF, ReplayCloning
+from corlbench_builtin.strategies.path_integral import SI, RWalk
+from corlbench_builtin.strategies.references import Joint, Naive
+from corlbench_builtin.strategies.replay import Replay
+from corlbench_builtin.strategies.restarts import Scratch, ShrinkPerturb
+
+
+@cb.hookimpl
+def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
+    return {
+        "naive": Naive,
+        "replay": Replay,
+        "replay-cloning": ReplayCloning,
+        "ewc": EWC,
+        "si": SI,
+        "rwalk": RWalk,
+        "agem": AGEM,
+        "mas": MAS,
+        "l2": L2,
+        "lwf": LwF,
+        "shrink-perturb": ShrinkPerturb,
+        "scratch": Scratch,
+        "joint": Joint,
+    }
