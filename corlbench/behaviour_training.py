@@ -18,7 +18,7 @@ from corlbench.engine.hardware import one_core
 from corlbench.engine.sampling import draw_noise
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.update import Program
-from corlbench.episodes import Episodes
+from corlbench.episodes import Array, Episodes
 from corlbench.errors import at
 from corlbench.nets import Dense
 from corlbench.protocols import Scaling, Setup, Spec
@@ -110,7 +110,8 @@ class _Trainer:
 
     def _collect(self, behaviour: Behaviour, most: int) -> None:
         """Store up to `most` steps of the episode in progress."""
-        observations, actions, rewards = [self._observation], [], []
+        observations, rewards = [self._observation], []
+        actions: list[Array] = []
         terminated = truncated = False
         while len(actions) < most and not (terminated or truncated):
             actions.append(behaviour(observations[-1][None], [self._random])[0])

@@ -13,6 +13,7 @@ from corlbench.errors import InputError, at, did_you_mean, unknown
 T = TypeVar("T")
 Validator = Callable[[object, "attrs.Attribute[Any]", Any], None]
 
+_LISTS: tuple[object, ...] = (tuple, list, Sequence)
 _WORDS = {
     int: "a whole number",
     float: "a number",
@@ -77,7 +78,7 @@ def convert(hint: Any, value: Any) -> Any:
         if value not in arguments:
             raise unknown("value", str(value), map(str, arguments))
         return value
-    if origin in (tuple, list, Sequence):
+    if origin in _LISTS:
         return _convert_items(arguments[0] if arguments else Any, value)
     if origin in (dict, Mapping):
         return require_table(value)
@@ -136,7 +137,7 @@ def _convert_union(options: tuple[Any, ...], value: object) -> Any:
     # Try the option of the value's own shape first, so that its complaint is the one reported.
     ordered = sorted(
         (option for option in options if option is not type(None)),
-        key=lambda option: (typing.get_origin(option) is tuple) != isinstance(value, list | tuple),
+        key=lambda option: (typing.get_origin(option) in _LISTS) != isinstance(value, list | tuple),
     )
     complaints = []
     for option in ordered:

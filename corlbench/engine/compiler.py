@@ -21,6 +21,7 @@ Call = Callable[[], object]
 
 _CPU_OPTIONS = {
     "compile_threads": 1,
+    "cpp.enable_floating_point_contract_flag": "fast",
     "emulate_precision_casts": True,  # keep the rounding that bf16 asks for
 }
 
@@ -92,9 +93,9 @@ def _compile_to_library(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
             ):
                 options = _CPU_OPTIONS | {"aot_inductor.output_path": str(Path(workshop, "update.so"))}
                 shutil.move(str(aot_compile(graph, tuple(tensors), options=options)), draft)
-    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)  # type: ignore[attr-defined]
+    runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     return functools.partial(runner.run, list(tensors))
 
 
-def _constant(graph: GraphModule, name: str) -> object:
+def _constant(graph: Any, name: str) -> object:
     return functools.reduce(getattr, name.split("."), graph).tolist()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import TYPE_CHECKING
 
+import attrs
 import torch
 from torch import Tensor
 
@@ -32,7 +32,7 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
     floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
     if 4 * floats > memory_bytes(setup.device):  # too large even to try
         return Cost(0.0, weights, 4 * floats)
-    flops, activations = _per_row(Program(algorithm, setup))
+    flops, activations = _per_row(Program(algorithm, attrs.evolve(setup, strategies=())))
     floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
     return Cost(flops * algorithm.batch_size, weights, 4 * floats)
 
@@ -56,8 +56,7 @@ def _per_row(program: Program) -> tuple[float, int]:
     for fit in (item for item in program.schedule if isinstance(item, Fit)):
         calls.clear()
         trained = {f"{part}/weights": state[f"{part}/weights"].clone().requires_grad_() for part in fit.parts}
-        with contextlib.suppress(Exception):  # a loss that raises fails its own cells, with a traceback
-            fit.loss(Nets(program.networks, state | trained), batch)
+        fit.loss(Nets(program.networks, state | trained), batch)
         flops += sum(2 * size * fan_in * (3 if backward else 1) for size, fan_in, backward in calls) / fit.every
         activations = max(activations, sum(size for size, _, _ in calls))
     return flops, activations

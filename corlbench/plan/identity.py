@@ -6,7 +6,7 @@ import inspect
 import json
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,7 +28,9 @@ class Identifier:
 
     def __init__(self, scenario: Scenario, data: Mapping[str, Any], precision: Precision) -> None:
         file = scenario.file
-        self._source = functools.cache(source_hash)  # per run: a plugin may be edited between two
+        self._source: Callable[[type], str] = functools.cache(
+            source_hash
+        )  # per run: a plugin may be edited between two
         self._shared = {
             "engine": {"revision": ENGINE_REVISION, "precision": precision, "mode": file.engine.mode},
             "stream": {"source": self._source(type(scenario.stream)), "data": dict(data)},

@@ -11,7 +11,7 @@ from corlbench.engine import hardware
 from corlbench.engine.batch import row_size
 from corlbench.engine.strategy import needs_of
 from corlbench.errors import InputError, at
-from corlbench.protocols import Cost, Precision, Setup
+from corlbench.protocols import Cost, Method, Mode, Precision, Setup
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.loading import Scenario
 
@@ -64,9 +64,18 @@ def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
     for combination in scenario.combinations:
         setup = attrs.evolve(shared, budget=combination.budget, strategies=combination.strategies)
         with at(f"{combination.label} cannot run"):
-            combination.method.check(setup)
-            sizings[combination] = _size(scenario, setup, combination.method.cost(setup), stage_sizes)
+            sizings[combination] = _size(scenario, setup, _checked_cost(combination.method, setup), stage_sizes)
     return sizings
+
+
+def _checked_cost(method: Method, setup: Setup) -> Cost:
+    try:
+        method.check(setup)
+        return method.cost(setup)
+    except InputError:
+        raise
+    except Exception:  # a plugin's fault fails its own cells, with a traceback, and spares the others
+        return Cost()
 
 
 def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) -> Sizing:
@@ -87,7 +96,7 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) 
     width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)
     updates = setup.budget.updates_per_stage * len(scenario.stream)
     seconds_saved = seeds * updates * (1e-3 + cost.flops_per_update / 200e9)
-    automatic = "compiled" if seconds_saved > _COMPILE_SECONDS else "stacked"
+    automatic: Mode = "compiled" if seconds_saved > _COMPILE_SECONDS else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates)
 

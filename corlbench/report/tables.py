@@ -51,8 +51,8 @@ class Tables:
         row["wall_seconds"] = round(sum(cell.seconds for cell in cells), 1)
         row["peak_memory_mb"] = round(max(cell.peak_bytes for cell in cells) / 1e6)
         row["memory_transitions"] = max(max(cell.records.get("memory_transitions", [0])) for cell in cells)
-        if name := ranking_metric(self._scenario):
-            merit = row[name] if self._scenario.metrics[name].higher_is_better else -row[name]
+        if key := ranking_metric(self._scenario):
+            merit = row[key] if self._scenario.metrics[key].higher_is_better else -row[key]
         else:
             merit = mean_interval([stage_returns(self._frames[combination, c.seed])[-1] for c in finished])[0]
         return row, math.inf if math.isnan(merit) else -merit

@@ -49,8 +49,9 @@ class _Training:
         self._job, self._store, self._report = job, store, report
         self._seeds = job.setup.seeds
         self._clock = time.monotonic()
-        self._next_save = self._clock + CHECKPOINT_SECONDS
+        job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
         self._learner = job.method.learner(job.setup)
+        self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         self._policy = Policy(self._seeds, self._learner.act)
         self._progress = _Progress({seed: {} for seed in self._seeds})
         if saved := store.checkpoint(job.key, self._seeds):
@@ -104,7 +105,8 @@ class _Training:
                 progress.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
             if seed in progress.failures:
                 continue
-            row = {"stage": index, "step": step, "stage_end": stage_end, "episode": np.arange(len(returns))}
+            row: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end}
+            row["episode"] = np.arange(len(returns))
             row |= {name: values[position] for name, values in {**scored, **measured}.items()}
             for name, values in row.items():
                 progress.records[seed].setdefault(name, []).extend(np.broadcast_to(values, len(returns)).tolist())

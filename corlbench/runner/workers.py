@@ -33,7 +33,8 @@ def run_jobs(
         for job in jobs:
             yield job, run_job(job, store, lambda fraction, job=job: report(job, fraction))  # type: ignore[misc]
         return
-    waiting, busy, started = list(reversed(jobs)), {}, []
+    waiting, started = list(reversed(jobs)), []
+    busy: dict[Any, tuple[_Worker, Job]] = {}
     idle: list[_Worker] = []
     try:
         while waiting or busy:

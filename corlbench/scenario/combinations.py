@@ -94,7 +94,11 @@ def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[V
     shared = {key: value for key, value in training.items() if key in setting_names(cls)}
     with at(name):
         for stated in _sweep(entry):
-            yield Variant(name, build(cls, shared | stated), stated)
+            try:
+                yield Variant(name, build(cls, shared | stated), stated)
+            except InputError as error:
+                inherited = str(error).partition(":")[0] in shared.keys() - stated.keys()
+                raise InputError(f"[training] {error}" if inherited else str(error)) from None
 
 
 def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
@@ -139,7 +143,7 @@ def _sweep(entry: Table) -> Iterator[Table]:
 
 def _flatten(table: Table) -> Table:
     """TOML reads `ewc.strength = 1` as a table within a table."""
-    flat = {}
+    flat: Table = {}
     for key, value in table.items():
         flat |= {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, Mapping) else {key: value}
     return flat
