@@ -1,0 +1,125 @@
+"""The fast paths against the plain mode, which runs the same code one seed at a time with ordinary autograd."""
+
+import attrs
+import numpy as np
+import pytest
+import torch
+
+import corlbench as cb
+from corlbench.engine import compiler, hardware
+from corlbench.nets import MLP
+from helpers import ALGORITHMS, STRATEGIES, algorithm, episodes, make_learner, train
+
+OBSERVATIONS = np.random.default_rng(0).normal(size=(2, 5, 3))
+TOLERANCE = 1e-5
+"""On every weight after eight updates, each of which moves a weight by up to 3e-4 or more."""
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def warned(caplog):
+    """A fast path that fails falls back with a warning, and would then match trivially."""
+    return [record.getMessage() for record in caplog.records if record.name == "corlbench"]
+
+
+def assert_matches_plain(method, *strategies, tolerance=TOLERANCE, **fast_setup):
+    shared = {"seeds": (3, 7), "precision": fast_setup.pop("precision", "fp32")}
+    plain, fast = make_learner(method, *strategies, **shared), make_learner(method, *strategies, **shared, **fast_setup)
+    expected, found = train(plain), train(fast)
+    for key in [key for key in expected if key.endswith(("weights", "target", "steps"))]:
+        torch.testing.assert_close(found[key], expected[key], rtol=0, atol=tolerance, msg=key)
+    np.testing.assert_allclose(fast.act(OBSERVATIONS), plain.act(OBSERVATIONS), atol=10 * tolerance)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_each_algorithm_stacks(name, caplog):
+    assert_matches_plain(name, mode="stacked")
+    assert not warned(caplog)
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_each_strategy_stacks(name, caplog):
+    assert_matches_plain("iql", name, mode="stacked")
+    assert not warned(caplog)
+
+
+@pytest.mark.parametrize(("name", "strategies"), [("eiql", ("replay", "si")), ("td3bc", ("agem",))])
+def test_compiled(name, strategies, caplog):
+    assert_matches_plain(name, *strategies, mode="compiled")
+    assert not warned(caplog)
+
+
+def test_compiled_bf16_keeps_its_rounding_and_is_compiled_only_once(caplog, monkeypatch):
+    def weights(**setup):
+        return train(make_learner("bc", updates=1, **setup), episodes())["actor/momentum"]
+
+    exact, rounded, compiled = weights(), weights(precision="bf16"), weights(precision="bf16", mode="compiled")
+    assert (compiled - rounded).abs().mean() < 0.2 * (exact - rounded).abs().mean()
+    monkeypatch.setattr("torch._inductor.aot_compile", None)
+    assert torch.equal(weights(precision="bf16", mode="compiled", seeds=(0,)), compiled)
+    assert not warned(caplog)
+
+
+def test_the_gpus_compiler_route_on_the_cpu(caplog, monkeypatch):
+    monkeypatch.setattr(compiler, "_compile_to_library", compiler._compile_in_process)
+    assert_matches_plain("bc", mode="compiled")
+    assert not warned(caplog)
+
+
+def test_native_bf16_stacks(monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "has_bf16", lambda device: True)
+    assert_matches_plain("iql", mode="stacked", precision="bf16", tolerance=3e-4)
+    assert not warned(caplog)
+
+
+def test_emulated_bf16_is_what_bf16_kernels_compute():
+    torch.manual_seed(0)
+    network, x, results = MLP(17, (64, 64), 1, members=2), torch.randn(256, 17), {}
+    for network.arithmetic in ("fp32", "bf16", "emulated-bf16"):
+        output = network(x)
+        gradients = torch.autograd.grad(output.square().sum(), list(network.parameters()))
+        assert output.dtype == torch.float32
+        results[network.arithmetic] = torch.cat([output.flatten(), *(g.flatten() for g in gradients)])
+    distance = {name: (values - results["bf16"]).abs().mean() for name, values in results.items()}
+    assert distance["emulated-bf16"] < 0.05 * distance["fp32"]
+
+
+def test_a_seed_depends_on_neither_its_stack_mates_nor_its_position():
+    alone = train(make_learner("td3bc", "replay", seeds=(5,), mode="stacked"))["critic/weights"]
+    stacked = train(make_learner("td3bc", "replay", seeds=(1, 5, 2), mode="stacked"))["critic/weights"]
+    torch.testing.assert_close(stacked[1], alone[0], rtol=0, atol=TOLERANCE)
+    assert not torch.allclose(stacked[0], stacked[1], atol=0.01)
+
+
+def test_code_that_cannot_be_stacked_runs_plainly_and_says_so(caplog):
+    @attrs.frozen(kw_only=True)
+    class Branching(ALGORITHMS["bc"]):
+        def loss(self, nets, batch):
+            return super().loss(nets, batch) * (2 if batch.reward.mean() > 0 else 1)
+
+    assert_matches_plain(Branching(hidden=(8,)), mode="compiled", tolerance=0)
+    assert [message[:40] for message in warned(caplog)] == ["Branching is training one seed at a time"]
+
+
+def test_without_a_compiler_it_trains_uncompiled_and_says_so(caplog):
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+        assert_matches_plain(algorithm("bc", hidden=(5,)), mode="compiled")
+    assert "uncompiled" in caplog.text
+
+
+def test_any_torch_module_can_be_a_part(caplog):
+    @attrs.frozen(kw_only=True)
+    class Ordinary(ALGORITHMS["bc"]):
+        def parts(self, spec):
+            layers = [torch.nn.Linear(3, 8), torch.nn.LayerNorm(8), torch.nn.GELU(), torch.nn.Linear(8, 2)]
+            return {"actor": cb.Part("actor", torch.nn.Sequential(*layers))}
+
+    assert_matches_plain(Ordinary(), "ewc", mode="stacked")
+    assert not warned(caplog)
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["plain", "stacked", "compiled"])
+@pytest.mark.parametrize(("name", "strategy"), [("eiql", "replay"), ("td3bc", "si"), ("edac", "agem")])
+def test_a_gpu_agrees_with_the_cpu(name, strategy, mode, caplog):
+    assert_matches_plain(name, strategy, mode=mode, device="cuda", tolerance=1e-4)
+    assert not warned(caplog)

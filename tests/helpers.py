@@ -1,0 +1,91 @@
+"""Small data, learners and scenarios for the tests."""
+
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+
+import corlbench as cb
+from corlbench_builtin.algorithms import corlbench_algorithms
+from corlbench_builtin.strategies import corlbench_strategies
+
+ALGORITHMS, STRATEGIES = corlbench_algorithms(), corlbench_strategies()
+SPEC = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (3,)), gym.spaces.Box(-1, 1, (2,)))
+UNSCALED = cb.Scaling(observation_mean=0, observation_std=1, reward_scale=1)
+SMALL = {"eiql": {"value_networks": 3}, "sac-n": {"critics": 3}, "edac": {"critics": 3}, "cql": {"samples": 2}}
+COMMAND = [sys.executable, "-m", "corlbench"]
+
+PENDULUM = """\
+name = "tiny"
+seeds = 2
+algorithms = ["iql"]
+strategies = ["naive", "replay"]
+
+[stream]
+kind = "datasets"
+env = "Pendulum-v1"
+stages = [{ generate = "random", transitions = 800, shards = 2 }]
+
+[budget]
+updates_per_stage = 10
+memory_transitions = 300
+
+[training]
+hidden = [8]
+batch_size = 16
+
+[evaluation]
+episodes = 1
+
+[engine]
+precision = "fp32"
+mode = "plain"
+"""
+
+
+def episodes(lengths=(20, 20, 20), seed=0, **columns):
+    random, lengths = np.random.default_rng(seed), np.array(lengths)
+    steps = lengths.sum()
+    made = {
+        "observations": random.normal(size=(steps + len(lengths), 3)).astype(np.float32),
+        "actions": random.uniform(-1, 1, (steps, 2)).astype(np.float32),
+        "rewards": random.normal(size=steps).astype(np.float32),
+        "lengths": lengths,
+        "terminated": np.arange(len(lengths)) % 2 == 0,
+    }
+    return cb.Episodes(**made | columns)
+
+
+def algorithm(name, **settings):
+    return ALGORITHMS[name](**{"hidden": (8, 8), "batch_size": 16} | SMALL.get(name, {}) | settings)
+
+
+def make_learner(method="iql", *strategies, updates=4, memory=30, trajectories=None, **setup):
+    method = algorithm(method) if isinstance(method, str) else method
+    defaults = {
+        "spec": SPEC,
+        "seeds": (0,),
+        "mode": "plain",
+        "scaling": UNSCALED,
+        "budget": cb.Budget(updates_per_stage=updates, memory_transitions=memory, memory_trajectories=trajectories),
+        "strategies": tuple(STRATEGIES[s]() if isinstance(s, str) else s for s in strategies),
+    }
+    setup = cb.Setup(**defaults | setup)
+    method.check(setup)
+    return method.learner(setup)
+
+
+def train(learner, *stages, first=1):
+    """Train on the given stages, or on two random ones, and return the learner's tensors."""
+    for index, data in enumerate(stages or (episodes(seed=1), episodes(seed=2)), first):
+        list(learner.learn(cb.Stage(index, data)))
+    return tensors(learner)
+
+
+def tensors(learner):
+    return learner.state_dict()["tensors"]
+
+
+def command(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)

@@ -1,0 +1,154 @@
+import re
+
+import minari
+import pytest
+import torch
+
+import corlbench as cb
+from corlbench import api
+from corlbench.registry import Registry
+from corlbench.runner import execution
+from corlbench.scenario.loading import load
+from corlbench.scenario.overrides import parse_assignment
+from helpers import PENDULUM
+
+REGISTRY = Registry()
+STAGE = '{ generate = "random", transitions = 800, shards = 2 }'
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text=PENDULUM, name="tiny.toml"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("seeds", "sedes", "unknown key 'sedes'. Did you mean 'seeds'?"),
+        ("seeds = 2", 'seeds = "2"', "seeds: expected a whole number, not '2'"),
+        ("seeds = 2", "seeds = 2.5", "seeds: expected a whole number, not 2.5"),
+        ("seeds = 2", "seeds = true", "seeds: expected a whole number, not True"),
+        ("seeds = 2", "seeds = 0", "seeds: must be from 1"),
+        ("seeds = 2", "seeds = [1, 1]", "seeds: 1 is listed twice"),
+        ("seeds = 2", "seeds = 60_000", "limited to 100,000"),
+        ("seeds = 2", "seeds = = 2", "invalid TOML: Invalid value (at line 2"),
+        ('"tiny"', '"../up"', "name: '../up' must start with a letter"),
+        ('["iql"]', '["IQL"]', "algorithms: item 1: unknown algorithm 'IQL'. Did you mean 'iql'?"),
+        ('["iql"]', '"iql"', "algorithms: expected a list, not 'iql'"),
+        ('["iql"]', '["iql", "iql"]', "item 2: 'iql' is listed twice"),
+        ('"iql"', '{ name = "iql", expectil = 0.9 }', "iql: unknown key 'expectil'. Did you mean 'expectile'?"),
+        ('"iql"', '{ name = "iql", expectile = 1.5 }', "expectile: must be above 0 and below 1, not 1.5"),
+        ('"iql"', '{ name = "iql", expectile = nan }', "expectile: expected a number, not nan"),
+        ('"iql"', '{ name = "eiql", clone_previous = "false" }', "expected true or false, not 'false'"),
+        ('"iql"', '{ name = "iql", sweep = { expectile = 0.9 } }', "sweep: expectile: expected a list"),
+        ('"iql"', '{ name = "eiql", value_networks = 1_000_000_000 }', "GB of memory"),
+        ('"iql"', '"bc"', "bc + replay cannot run: the strategy needs Q values"),
+        ('"replay"', '"replay+ewx"', "unknown strategy 'ewx'. Did you mean 'ewc'?"),
+        ('"replay"', '{ name = "replay", rank = "returns" }', "rank: unknown value 'returns'. Did you mean 'return'?"),
+        ('"replay"', '{ name = "si+ewc", strength = 2 }', "ambiguous: write si.strength or ewc.strength"),
+        ("seeds = 2", 'metrics = ["lts"]', "metrics: unknown metric 'lts'. Did you mean 'lst'?"),
+        ("seeds = 2", 'metrics = ["nlst"]', "nlst needs normalised scores"),
+        ('"datasets"', '"dataset"', "stream: kind: unknown stream kind 'dataset'. Did you mean 'datasets'?"),
+        ("Pendulum-v1", "Pendulim-v1", "unknown environment 'Pendulim-v1'. Did you mean 'Pendulum-v1'?"),
+        ("Pendulum-v1", "CartPole-v1", "continuous actions in a bounded Box"),
+        ('"random"', '"rnadom"', "stages: item 1: unknown behaviour for Pendulum-v1 'rnadom'. Did you mean 'random'?"),
+        ('"random"', '"gone.safetensors"', "gone.safetensors: no such file"),
+        ("shards = 2", "shards = 9", "stages: item 1: 9 shards need as many episodes, and the data has 4"),
+        ("transitions = 800", "transitions = 10_000_000_000_000", "GB of memory"),
+        ("transitions = 800, ", "", "the key 'transitions' is missing"),
+        (STAGE, '{ minari = "lab/none-v0" }', "'lab/none-v0' is not in"),
+        ("updates_per_stage = 10", "updates_per_stage = -1", "budget: updates_per_stage: must be above 0, not -1"),
+        ("memory_transitions = 300", "", "iql + replay cannot run: the strategy needs a memory"),
+        ("hidden = [8]", "hiden = [8]", "training: unknown key 'hiden'. Did you mean 'hidden'?"),
+        ("hidden = [8]", 'hidden = ["8"]', "iql: [training] hidden: item 1: expected a whole number"),
+        ("[engine]", "[scaling]\nobservation_std = [1, 2]\n[engine]", "has 2 numbers, but observations have 3"),
+        ("episodes = 1", "probe_stage = 3", "the stream has only 2 stages"),
+    ],
+)
+def test_bad_input_names_the_file_place_and_cause_before_any_training(write, tmp_path, monkeypatch, old, new, message):
+    def offline(name):
+        raise ConnectionError
+
+    monkeypatch.setattr(minari, "download_dataset", offline)
+    monkeypatch.setattr(execution, "run_jobs", None)
+    assert old in PENDULUM
+    with pytest.raises(cb.InputError, match=rf"tiny\.toml: .*{re.escape(message)}"):
+        cb.run(write(PENDULUM.replace(old, new, 1)), tmp_path / "out", progress=False)
+
+
+def test_a_dataset_from_another_environment_is_refused_and_a_misspelt_id_gets_a_hint(write, monkeypatch):
+    data = cb.GeneratedData("Hopper-v5", "random", 50)
+    data.prepare(lambda *_: None)
+    with pytest.raises(cb.InputError, match=r"observations have the shape \(11,\), but the environment's have \(3,\)"):
+        cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id}" }}')))
+    with pytest.raises(cb.InputError, match=f"Did you mean '{data.dataset.id}'"):
+        cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id[:-3]}" }}')))
+
+
+def test_missing_scenarios_devices_and_folders(write, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    path = write()
+    for arguments, message in [
+        ({"scenario": "halfcheeta-quick"}, "Did you mean 'halfcheetah-quick'"),
+        ({"scenario": path.with_name("tiyn.toml")}, r"no such file. Did you mean '.*tiny.toml'"),
+        ({"scenario": write(PENDULUM.encode("utf-16"), "wide.toml")}, "not UTF-8"),
+        ({"scenario": path, "device": "cuda"}, "--device cuda: torch"),
+        ({"scenario": path, "out": path}, "it is a file"),
+        ({"scenario": path, "set": {"budgte.x": 1}}, "Did you mean 'budget'"),
+    ]:
+        with pytest.raises(cb.InputError, match=message):
+            cb.run(**arguments)
+
+
+def test_a_file_saved_on_windows_reads_the_same(write):
+    windows = write(b"\xef\xbb\xbf" + PENDULUM.replace("\n", "\r\n").encode(), "windows.toml")
+    assert load(windows, REGISTRY).file == load(write(), REGISTRY).file
+
+
+def test_sweeps_composition_and_training_defaults(write):
+    text = PENDULUM.replace('"iql"', '"td3bc", { name = "eiql", hidden = [4], sweep = { value_networks = [2, 3] } }')
+    text = text.replace('"naive", "replay"', '{ name = "replay + ewc", rank = "return", sweep.ewc.strength = [1, 5] }')
+    combinations = load(write(text.replace("hidden = [8]", "hidden = [8]\nexpectile = 0.8")), REGISTRY).combinations
+    assert len(combinations) == 6
+    assert (combinations[0].method.hidden, combinations[-1].method.hidden) == ((8,), (4,))
+    assert combinations[-1].label == "eiql + replay+ewc (hidden=[4] value_networks=3 replay.rank=return ewc.strength=5)"
+    assert (combinations[-1].method.expectile, combinations[-1].strategies[1].strength) == (0.8, 5.0)
+
+
+def test_flags_select_and_change_what_the_file_says(write):
+    text = PENDULUM.replace('"iql"', '"iql", { name = "eiql", expectile = 0.8, sweep.value_networks = [2, 3] }')
+    settings = ["eiql.value_networks=7", "ewc.strength=1e3", "stream.stages.1.shards=4", "engine.precision=bf16"]
+    scenario = load(
+        write(text),
+        REGISTRY,
+        algorithms=["eiql", "awac"],
+        strategies=["replay+ewc"],
+        seeds=5,
+        settings=dict(map(parse_assignment, settings)),
+    )
+    assert [combination.label for combination in scenario.combinations] == [
+        "eiql + replay+ewc (expectile=0.8 value_networks=7 ewc.strength=1000.0)",
+        "awac + replay+ewc (ewc.strength=1000.0)",
+    ]
+    assert (len(scenario.stream), scenario.file.engine.precision, len(scenario.file.seed_list)) == (4, "bf16", 5)
+
+
+def test_a_scenario_can_extend_another(write):
+    write()
+    child = load(write('extends = "tiny.toml"\nbudget.updates_per_stage = 99', "child.toml"), REGISTRY)
+    assert child.file.name == "child"
+    assert child.combinations[0].budget == cb.Budget(updates_per_stage=99, memory_transitions=300)
+    with pytest.raises(cb.InputError, match="extends itself"):
+        load(write('extends = "loop.toml"', "loop.toml"), REGISTRY)
+
+
+@pytest.mark.parametrize("name", REGISTRY.entries["scenario"])
+def test_every_shipped_scenario_can_be_planned(name, monkeypatch):
+    monkeypatch.setattr("corlbench.engine.hardware.memory_bytes", lambda device: 2**40)
+    monkeypatch.setattr(cb.Algorithm, "cost", lambda self, setup: cb.Cost())
+    plan = api.make_plan(name, (), (), None, None, "cpu", ())
+    assert plan.scenario.file.name == name and plan.scenario.file.description
