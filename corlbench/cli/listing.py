@@ -46,7 +46,7 @@ def _about(value: Any, registry: "Registry", settings: bool) -> str:
 
     if isinstance(value, Path):
         try:
-            return str(read(value, registry).get("description", ""))
+            return str(read(value, registry)[0].get("description", ""))
         except InputError as error:
             return f"broken: {error}"
     if isinstance(value, Metric):

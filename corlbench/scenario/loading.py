@@ -1,6 +1,7 @@
 """From a name or a file to a checked scenario."""
 
 import copy
+import functools
 import os
 import re
 import tomllib
@@ -44,7 +45,7 @@ def load(
         origin, folder, table = "scenario", Path.cwd(), {"name": "scenario"} | copy.deepcopy(dict(source))
     else:
         origin, path = os.fspath(source), _locate(os.fspath(source), registry)
-        folder, table = path.resolve().parent, read(path, registry)
+        table, folder = read(path, registry)
     for key, wanted in {"algorithms": algorithms, "strategies": strategies}.items():
         if wanted:
             overrides.select(table, key, [wanted] if isinstance(wanted, str) else wanted)
@@ -63,29 +64,35 @@ def load(
     return scenario
 
 
-def read(path: Path, registry: Registry) -> dict[str, Any]:
-    """A scenario file's table, laid over that of the scenario which it `extends`."""
-    table: dict[str, Any] = {}
-    seen: list[Path] = []
-    while True:
-        with at(path):
-            if path.resolve() in seen:
-                raise InputError("it extends itself")
-            seen.append(path.resolve())
-            try:
-                own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            except UnicodeDecodeError:
-                raise InputError("it is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
-            except tomllib.TOMLDecodeError as error:
-                raise InputError(f"invalid TOML: {error}") from None
-            except OSError as error:
-                raise InputError(f"cannot be read: {error.strerror}") from None
-            own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
-            table = _merged(own, table)
-            if "extends" not in table:
-                return table
-            with at("extends"):
-                path = _locate(convert(str, table.pop("extends")), registry, path.parent)
+def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> tuple[dict[str, Any], Path]:
+    """A scenario file's table, laid over those that it `extends`, and the folder that its data paths start from."""
+    with at(path):
+        if path.resolve() in descendants:
+            raise InputError("it extends itself")
+        own = _parse(path)
+        with at("extends"):
+            names = convert(str | tuple[str, ...], own.pop("extends", ()))
+            bases = [
+                read(_locate(name, registry, path.parent), registry, (*descendants, path.resolve()))
+                for name in ([names] if isinstance(names, str) else names)
+            ]
+    own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
+    layers = [*bases, (own, path.resolve().parent)]
+    folders = [
+        folder for table, folder in layers if isinstance(table.get("stream"), dict) and "stages" in table["stream"]
+    ]
+    return functools.reduce(_merged, (table for table, _ in layers)), (folders or [path.resolve().parent])[-1]
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError("it is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"invalid TOML: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

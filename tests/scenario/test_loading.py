@@ -146,6 +146,15 @@ def test_a_scenario_can_extend_another(write):
         load(write('extends = "loop.toml"', "loop.toml"), REGISTRY)
 
 
+def test_later_bases_win_and_paths_start_from_the_file_that_names_them(write, tmp_path):
+    (tmp_path / "parts").mkdir()
+    write(PENDULUM.replace('"random"', '"mine.safetensors"'), "parts/base.toml")
+    write("seeds = 7", "parts/more.toml")
+    child = load(write('extends = ["parts/base.toml", "parts/more.toml"]', "child.toml"), REGISTRY)
+    assert child.file.seeds == 7
+    assert child.stream.stages[0].generate == str(tmp_path / "parts/mine.safetensors")
+
+
 @pytest.mark.parametrize("name", REGISTRY.entries["scenario"])
 def test_every_shipped_scenario_can_be_planned(name, monkeypatch):
     monkeypatch.setattr("corlbench.engine.hardware.memory_bytes", lambda device: 2**40)
