@@ -1,0 +1,59 @@
+"""d3rlpy's side of beside_d3rlpy.py. It runs in an environment of its own, and answers a JSON line with another."""
+
+import json
+import sys
+import time
+
+import d3rlpy
+import numpy as np
+import torch
+from d3rlpy import algos
+
+
+def config(name, hidden, learning_rate, polyak):
+    encoder = d3rlpy.models.VectorEncoderFactory(hidden)
+    shared = {
+        "actor_encoder_factory": encoder,
+        "critic_encoder_factory": encoder,
+        "actor_learning_rate": learning_rate,
+        "critic_learning_rate": learning_rate,
+        "tau": polyak,
+        "batch_size": 256,
+    }
+    if name == "iql":
+        return algos.IQLConfig(value_encoder_factory=encoder, **shared)
+    if name == "td3bc":
+        return algos.TD3PlusBCConfig(**shared)
+    if name == "cql":  # without the Lagrange multiplier, as in d3rlpy's own reproduction script
+        return algos.CQLConfig(alpha_learning_rate=0.0, temp_learning_rate=learning_rate, **shared)
+    return algos.SACConfig(n_critics=10, temp_learning_rate=learning_rate, **shared)
+
+
+class Peer:
+    def load(self, path):
+        self.dataset = d3rlpy.dataset.MDPDataset(**np.load(path), action_space=d3rlpy.ActionSpace.CONTINUOUS)
+        return d3rlpy.__version__
+
+    def build(self, seed, **settings):
+        d3rlpy.seed(seed)
+        self.algorithm = config(**settings).create(device="cpu:0")
+        self.algorithm.build_with_dataset(self.dataset)
+
+    def train(self, updates):
+        """The loop of `fit`, less its logging and progress bar."""
+        start = time.perf_counter()
+        for _ in range(updates):
+            self.algorithm.update(self.dataset.sample_transition_batch(256))
+        return time.perf_counter() - start
+
+    def act(self, observations):
+        return self.algorithm.predict(np.array(observations, np.float32)).tolist()
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    peer = Peer()
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        print("answer", json.dumps(getattr(peer, method)(**arguments)), flush=True)  # d3rlpy logs here too

@@ -1,0 +1,55 @@
+"""The data and learners that the benchmarks share: HalfCheetah's medium data, at the quick scenario's scales."""
+
+import statistics
+import time
+
+import corlbench as cb
+from corlbench.engine.hardware import has_bf16
+from corlbench.registry import Registry
+from corlbench.scenario.loading import load
+
+ENV = "HalfCheetah-v5"
+REGISTRY = Registry()
+QUICK = load("halfcheetah-quick", REGISTRY)
+PRECISION = "bf16" if has_bf16("cpu") else "fp32"
+
+
+def medium_data():
+    data = cb.GeneratedData(ENV, "medium", 60_000)
+    data.prepare(lambda *_: None)
+    return data.load()
+
+
+class Training:
+    """A learner in its second stage, where every strategy is at work, to be advanced some updates at a time."""
+
+    def __init__(self, algorithm, strategy="naive", seeds=1, **settings):
+        setup = cb.Setup(
+            spec=QUICK.stream.spec,
+            seeds=tuple(range(seeds)),
+            budget=cb.Budget(updates_per_stage=10**9, memory_transitions=5000),
+            scaling=QUICK.file.scaling,
+            strategies=(REGISTRY.get("strategy", strategy)(),),
+            precision=PRECISION,
+            mode="compiled",
+        )
+        self.seeds, self.method = seeds, REGISTRY.get("algorithm", algorithm)(**{"hidden": (256, 256)} | settings)
+        self.flops = self.method.cost(setup).flops_per_update
+        learner, data = self.method.learner(setup), medium_data()
+        next(learner.learn(cb.Stage(1, data)))
+        learner._end_stage()
+        self._blocks = learner.learn(cb.Stage(2, data))
+        self._done = next(self._blocks)
+
+    def rate(self, updates):
+        """Updates per second, summed over seeds."""
+        start, first = time.perf_counter(), self._done
+        while self._done < first + updates:
+            self._done = next(self._blocks)
+        return self.seeds * (self._done - first) / (time.perf_counter() - start)
+
+
+def alternately(measures, rounds):
+    """The median of each measure, taking turns so that all meet the same noise."""
+    taken = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
+    return {name: statistics.median(figures[name] for figures in taken) for name in measures}
