@@ -10,13 +10,16 @@ from corlbench.engine.networks import Nets
 from corlbench.engine.schedule import Fit, Noise, Part, Role, Schedule, Snapshot, Track
 from corlbench.engine.strategy import Strategy, StrategyState
 from corlbench.engine.views import PartView, StageView
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, at
+from corlbench.episodes import Array, Episodes, Rollouts
+from corlbench.errors import InputError, at, unknown
+from corlbench.forecasting import Forecaster, Weigh, scaled_times
 from corlbench.hookspecs import hookimpl
 from corlbench.nets import MLP, Critic, DeterministicActor, Gaussian, GaussianActor, Scalar, SquashedActor, Value
+from corlbench.physics import Physics, set_physics
 from corlbench.protocols import (
     Budget,
     Cost,
+    Explore,
     Learner,
     Method,
     Metric,
@@ -44,7 +47,9 @@ __all__ = [
     "DeterministicActor",
     "Episodes",
     "Evaluator",
+    "Explore",
     "Fit",
+    "Forecaster",
     "Gaussian",
     "GaussianActor",
     "GeneratedData",
@@ -57,11 +62,13 @@ __all__ = [
     "Noise",
     "Part",
     "PartView",
+    "Physics",
     "Policy",
     "Pool",
     "Progress",
     "Results",
     "Role",
+    "Rollouts",
     "Scalar",
     "Scaling",
     "Schedule",
@@ -76,6 +83,7 @@ __all__ = [
     "Stream",
     "Track",
     "Value",
+    "Weigh",
     "at",
     "between",
     "hookimpl",
@@ -83,5 +91,8 @@ __all__ = [
     "positive",
     "random_generator",
     "run",
+    "scaled_times",
+    "set_physics",
     "stage_returns",
+    "unknown",
 ]

@@ -1,4 +1,4 @@
-"""Whole episodes held as flat arrays."""
+"""Whole episodes held as arrays."""
 
 import hashlib
 from collections.abc import Sequence
@@ -74,3 +74,16 @@ class Episodes:
         for array in self.arrays().values():
             content.update(np.ascontiguousarray(array).data)
         return content.hexdigest()[:16]
+
+
+@attrs.frozen(eq=False)
+class Rollouts:
+    """Episodes that each seed's own policy played, as arrays [seeds, episodes, horizon, ...] padded with zeros."""
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    log_probs: Array
+    """Of each action, under the policy that took it."""
+    alive: Array
+    """True at real steps, and false at padding."""

@@ -1,4 +1,4 @@
-"""The four hooks. Each returns a mapping from names to what they stand for."""
+"""The hooks. Each returns a mapping from names to what they stand for."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import pluggy
 
 from corlbench.engine.strategy import Strategy
+from corlbench.forecasting import Forecaster
 from corlbench.protocols import Method, Metric, Stream
 
 hookspec = pluggy.HookspecMarker("corlbench")
@@ -33,4 +34,10 @@ def corlbench_scenarios() -> Mapping[str, Path | type[Stream]]:
 @hookspec
 def corlbench_metrics() -> Mapping[str, Metric]:
     """Instances of `Metric`."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_forecasters() -> Mapping[str, type[Forecaster]]:
+    """Subclasses of `Forecaster`."""
     raise NotImplementedError

@@ -11,7 +11,7 @@ import attrs
 import gymnasium as gym
 import numpy as np
 
-from corlbench.episodes import Array, Episodes
+from corlbench.episodes import Array, Episodes, Rollouts
 from corlbench.errors import InputError
 from corlbench.settings import between, describe, positive
 
@@ -24,12 +24,21 @@ Mode = Literal["plain", "stacked", "compiled"]
 Precision = Literal["fp32", "bf16"]
 Progress = Callable[[str, int, int], None]
 """Called with a task's name, the work done and the work in all."""
+Explore = Callable[[Array, Array], tuple[Array, Array]]
+"""From observations [seeds, n, ...] and uniform numbers [seeds, n, k] to sampled actions and their log-probabilities.
+
+k is 1 for discrete actions, and otherwise the size of an action.
+"""
 
 
 @attrs.frozen
 class Spec:
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
+    on_policy: bool = False
+    """Whether stages are `Rollouts` of the learner's own policy, as opposed to fixed `Episodes`."""
+    horizon: int | None = None
+    """The length to which `Rollouts` are padded."""
 
     @property
     def observation_size(self) -> int:
@@ -44,8 +53,8 @@ class Spec:
 class Stage:
     index: int
     """Counted from 1."""
-    episodes: Episodes | Sequence[Episodes]
-    """One dataset for all seeds or, where the policy collects its own, one for each seed."""
+    episodes: Episodes | Rollouts
+    """One dataset for all seeds or, in an on-policy stream, each seed's own."""
 
 
 @attrs.frozen(kw_only=True)
@@ -72,6 +81,7 @@ class Setup:
 
     spec: Spec
     seeds: tuple[int, ...]
+    stages: int = 1
     budget: Budget = Budget()
     scaling: Scaling = Scaling()
     strategies: tuple[Strategy, ...] = ()
@@ -87,10 +97,15 @@ class Cost:
     flops_per_update: float = 0.0
     weights: int = 0
     bytes: int = 0
+    seconds: float | None = None
+    """For the whole stream, from a method whose own loop takes no notice of the budget's updates."""
 
 
 class Learner(abc.ABC):
     """A method in training, for a group of seeds. Arrays carry the seeds on their first axis."""
+
+    safe_policy: Explore | None = None
+    """The policy that a safe method promises not to fall below, for streams that check the promise."""
 
     @abc.abstractmethod
     def learn(self, stage: Stage) -> Iterable[int] | None:
@@ -103,6 +118,10 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def act(self, observations: Array) -> Array:
         """Actions [seeds, n, ...] for observations [seeds, n, ...], in the environment's units."""
+
+    def explore(self, observations: Array, uniform: Array) -> tuple[Array, Array]:
+        """The policy as an `Explore`, which on-policy streams play."""
+        raise NotImplementedError("an on-policy stream needs the learner to define `explore`")
 
     @abc.abstractmethod
     def state_dict(self) -> dict[str, Any]:
@@ -134,6 +153,10 @@ class Method(abc.ABC):
     def cost(self, setup: Setup) -> Cost:
         return Cost()
 
+    def stage_weights(self, stages: int) -> Array | None:
+        """For the figure weights.png: how much each stage counts once that many have passed."""
+        return None
+
 
 @attrs.frozen
 class Policy:
@@ -141,6 +164,8 @@ class Policy:
 
     seeds: tuple[int, ...]
     act: Callable[[Array], Array]
+    explore: Explore | None = None
+    safe: Explore | None = None
 
 
 class Stream(abc.ABC):
@@ -159,7 +184,15 @@ class Stream(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
-        """Score the policy after stage `index`: columns [seeds, episodes] to record, "return" among them."""
+        """Score the policy after stage `index`: columns to record, each [seeds, episodes] or [seeds].
+
+        "return" [seeds, episodes] must be among them.
+        """
+
+    @property
+    def columns(self) -> Sequence[str] | None:
+        """The names that `evaluate` gives, so that a metric which needs others is refused beforehand."""
+        return None
 
     def located(self, folder: Path) -> Self:
         """This stream with its relative paths taken from the scenario file's folder."""
@@ -195,6 +228,8 @@ class Metric:
     """Whether it may order a leaderboard. Forgetting may not: what learns nothing forgets nothing."""
     normalised: bool = attrs.field(default=False, kw_only=True)
     """Whether it reads the column "score", which exists only if the stream has reference returns."""
+    needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    """The columns that it reads from the stream's evaluation, besides "return"."""
     reference: str | None = attrs.field(default=None, kw_only=True)
     """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
 

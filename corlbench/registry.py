@@ -16,6 +16,7 @@ import pluggy
 from corlbench import hookspecs
 from corlbench.engine.strategy import Strategy
 from corlbench.errors import InputError, summary, unknown
+from corlbench.forecasting import Forecaster
 from corlbench.protocols import Method, Metric, Stream
 
 log = logging.getLogger("corlbench")
@@ -29,6 +30,7 @@ _ACCEPTED: dict[str, dict[str, type]] = {
     "corlbench_strategies": {"strategy": Strategy},
     "corlbench_scenarios": {"scenario": Path, "stream kind": Stream},
     "corlbench_metrics": {"metric": Metric},
+    "corlbench_forecasters": {"forecaster": Forecaster},
 }
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from corlbench.episodes import Array, Episodes
 from corlbench.errors import InputError, did_you_mean, summary
+from corlbench.physics import Physics, set_physics
 from corlbench.protocols import Policy
 from corlbench.seeding import derive_seed
 
 Env = gym.Env[Any, Any]
 
 
-def make_env(name: str) -> Env:
+def make_env(name: str, physics: Physics | None = None) -> Env:
     # MuJoCo's own handler prints a deprecation for each HalfCheetah and leaves a log in the working folder.
     mujoco.set_mju_user_warning(logging.getLogger("mujoco").debug)
     try:
@@ -29,6 +30,7 @@ def make_env(name: str) -> Env:
         raise InputError(f"cannot make the environment {name!r}: {summary(error)}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
         raise InputError(f"{name} has no time limit, so an episode might never end")
+    set_physics(env, physics or {})
     return env
 
 
@@ -75,15 +77,17 @@ class Evaluator:
         self._name = env
         self._envs: list[Env] = []
 
-    def returns(self, policy: Policy, episodes: int) -> Array:
+    def returns(self, policy: Policy, episodes: int, physics: Physics | None = None) -> Array:
         """Undiscounted returns, [seeds, episodes]."""
-        starts = range(0, episodes, self.SIDE_BY_SIDE)
-        return np.hstack([self._wave(policy, range(episodes)[s : s + self.SIDE_BY_SIDE]) for s in starts])
+        waves = [range(episodes)[start : start + self.SIDE_BY_SIDE] for start in range(0, episodes, self.SIDE_BY_SIDE)]
+        return np.hstack([self._wave(policy, wave, physics or {}) for wave in waves])
 
-    def _wave(self, policy: Policy, episodes: range) -> Array:
+    def _wave(self, policy: Policy, episodes: range, physics: Physics) -> Array:
         shape = (len(policy.seeds), len(episodes))
         seeds = [derive_seed(seed, "evaluation", episode) for seed in policy.seeds for episode in episodes]
         self._envs += [make_env(self._name) for _ in range(len(seeds) - len(self._envs))]
+        for env in self._envs:
+            set_physics(env, physics)
 
         def act(observations: Array) -> Array:
             actions = policy.act(observations.reshape(*shape, *observations.shape[1:]))

@@ -116,6 +116,8 @@ def format_settings(settings: Mapping[str, Any]) -> str:
 
 
 def _format(value: object) -> str:
+    if attrs.has(type(value)):
+        return f"{type(value).__name__.lower()}({format_settings(describe(value))})"
     if isinstance(value, list | tuple):
         return f"[{','.join(map(_format, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)

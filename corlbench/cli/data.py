@@ -22,6 +22,7 @@ def train_policy(
     check_every: Annotated[int, typer.Option(help="Steps between checks of the return.")] = 10_000,
     width: Annotated[int, typer.Option(help="Units in each of the two hidden layers.")] = 64,
     learning_rate: float = 1e-3,
+    discount: Annotated[float, typer.Option(help="A lower one can find a gait sooner.")] = 0.99,
     seed: int = 0,
 ) -> None:
     """Train a behaviour policy online with SAC, for use in `generate` stages."""
@@ -39,7 +40,7 @@ def train_policy(
     settings = behaviour_training.PolicyTraining(
         env=env, target_return=target_return, steps=steps, check_every=check_every, seed=seed
     )
-    sac = {"critics": 2, "hidden": [width, width], "learning_rate": learning_rate}
+    sac = {"critics": 2, "hidden": [width, width], "learning_rate": learning_rate, "discount": discount}
     algorithm = build(Registry().get("algorithm", "sac-n"), sac)
     require_writable(out.parent)
     policy = behaviour_training.train_policy(

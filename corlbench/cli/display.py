@@ -7,49 +7,51 @@ from pathlib import Path
 from corlbench.console import print_table, stderr, stdout
 from corlbench.plan.jobs import Plan
 from corlbench.plan.sizing import training_flops, worker_count
-from corlbench.report.outputs import Results
+from corlbench.report.outputs import Results, ranked_combinations
 from corlbench.report.tables import ranking_metric
+from corlbench.scenario.combinations import telling_params
 from corlbench.scenario.loading import Scenario
 from corlbench.store import Store
 
 
 def show_results(scenario: Scenario, results: Results) -> None:
     board, metrics = results.leaderboard, scenario.metrics
-    budgets = {c.params: c.allowance for c in scenario.combinations}
+    params = telling_params(ranked_combinations(scenario, board))
     ranks: Counter[object] = Counter()
     rows = []
-    for row in board.to_dict("records"):
-        ranks[budgets[row["params"]]] += 1
+    for combination, row in zip(params, board.to_dict("records"), strict=True):
+        ranks[combination.conditions] += 1
         figures = [_figure(row[name], row[f"{name}_high"], board[name].abs().max()) for name in metrics]
         seeds = f"{row['failed']} of {row['seeds']} failed" if row["failed"] else str(row["seeds"])
-        names = [str(ranks[budgets[row["params"]]]), row["algorithm"], row["strategy"], row["params"]]
+        names = [str(ranks[combination.conditions]), row["algorithm"], row["strategy"], params[combination]]
         rows.append([*names, seeds, *figures, _duration(row["wall_seconds"])])
     arrows = [f"{name} {'↑' if metric.higher_is_better else '↓'}" for name, metric in metrics.items()]
     order = ranking_metric(scenario) or "final return"
     stdout.print(f"{scenario.file.name}: mean over seeds ± half of its 95% interval, ranked by {order}")
     print_table(["#", "algorithm", "strategy", "params", "seeds", *arrows, "time"], rows, text_columns=4)
-    for (algorithm, strategy, params, error), cells in results.failures.groupby(
+    for (algorithm, strategy, stated, error), cells in results.failures.groupby(
         ["algorithm", "strategy", "params", "error"], sort=False
     ):
-        label = " ".join(filter(None, [f"{algorithm} + {strategy}", str(params)]))
+        label = " ".join(filter(None, [f"{algorithm} + {strategy}", str(stated)]))
         cause = str(error).strip().splitlines()[-1]
         stderr.print(f"Failed: {label}, seeds {', '.join(map(str, cells['seed']))}: {cause}")
-    files = "leaderboard.csv, scores.csv, returns.png" + (", failures.csv" if len(results.failures) else "")
-    stdout.print(f"Wrote {files} and the raw records to {results.folder}")
+    figure_files = [name for name in ("returns.png", "sweep.png", "weights.png") if (results.folder / name).exists()]
+    files = ["leaderboard.csv", "scores.csv", *figure_files, *["failures.csv"] * (len(results.failures) > 0)]
+    stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")
 
 
 def show_plan(plan: Plan, folder: Path, workers: int | None) -> None:
     if plan.data_at_hand:
         plan.prepare(lambda *_: None)
     store, rate = Store(folder), training_flops(plan.device, plan.precision)
-    seeds = set(plan.scenario.file.seed_list)
+    seeds, params = set(plan.scenario.file.seed_list), telling_params(plan.scenario.combinations)
     rows, stacks, seconds, to_run = [], [], 0.0, 0
     for combination, sizing in plan.sizings.items():
         missing = seeds - store.cells(plan.keys[combination]).keys() if plan.keys else seeds
         needed = sizing.seconds_per_seed(rate) * len(missing)
         stacks += [sizing for stack in sizing.stacks if missing.intersection(stack)]
         seconds, to_run = seconds + needed, to_run + len(missing)
-        names = [combination.algorithm.name, combination.strategy.name, combination.params, sizing.setup.mode]
+        names = [combination.algorithm.name, combination.strategy.name, params[combination], sizing.setup.mode]
         counts = [len(seeds), len(seeds) - len(missing), sizing.width]
         rows.append([*names, *map(str, counts), _duration(needed), f"{sizing.bytes / 1e9:.1f} GB"])
     headings = ["algorithm", "strategy", "params", "mode", "cells", "cached", "stack", "training", "memory"]

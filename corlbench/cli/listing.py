@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from corlbench.registry import Registry
 
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "scenarios": "scenario", "metrics": "metric"}
+_KINDS["forecasters"] = "forecaster"
 _TOPICS = [*_KINDS, "plugins"]
 
 

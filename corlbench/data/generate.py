@@ -16,6 +16,7 @@ from corlbench.data.minari_io import MinariData
 from corlbench.episodes import Episodes
 from corlbench.errors import InputError
 from corlbench.files import digest
+from corlbench.physics import Physics
 from corlbench.protocols import Progress, Spec
 from corlbench.rollout import make_env
 from corlbench.settings import positive
@@ -32,11 +33,12 @@ class GeneratedData:
     behaviour: str
     size: int = attrs.field(validator=positive)
     seed: int = 0
+    physics: Physics = attrs.field(factory=dict, hash=False)
 
     @functools.cached_property
     def recipe(self) -> dict[str, Any]:
         """All that the data depends on, except the platform's last bits."""
-        env = make_env(self.env)
+        env = make_env(self.env, self.physics)
         assert env.spec is not None
         return {
             "format": FORMAT,
@@ -45,6 +47,7 @@ class GeneratedData:
             "behaviour": find_behaviour(self.behaviour, self.env, env)[1],
             "transitions": self.size,
             "seed": self.seed,
+            "physics": dict(self.physics),
             "versions": {"gymnasium": gym.__version__, "mujoco": mujoco.__version__},
         }
 
@@ -72,7 +75,7 @@ class GeneratedData:
 
     def episodes(self, progress: Progress) -> Episodes:
         """Generate the episodes afresh."""
-        envs = [make_env(self.env)]
+        envs = [make_env(self.env, self.physics)]
         assert envs[0].spec is not None and envs[0].spec.max_episode_steps is not None
         horizon = envs[0].spec.max_episode_steps
         behaviour, identity = find_behaviour(self.behaviour, self.env, envs[0])
@@ -82,7 +85,7 @@ class GeneratedData:
         while missing > 0:
             progress(task, self.size - missing, self.size)
             count = min(_SIDE_BY_SIDE, -(-missing // horizon))  # never more than could be needed
-            envs += [make_env(self.env) for _ in range(count - len(envs))]
+            envs += [make_env(self.env, self.physics) for _ in range(count - len(envs))]
             wave = roll_out(behaviour, envs, range(len(pieces), len(pieces) + count), self.seed, identity)
             pieces += wave
             missing -= sum(episode.transitions for episode in wave)

@@ -12,6 +12,7 @@ from corlbench.engine.networks import Nets
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
+from corlbench.errors import InputError
 from corlbench.nets import Gaussian
 from corlbench.protocols import Cost, Learner, Method, Setup, Spec
 from corlbench.settings import positive
@@ -49,6 +50,8 @@ class Algorithm(Method):
         return EngineLearner(self, setup)
 
     def check(self, setup: Setup) -> None:
+        if setup.spec.on_policy:
+            raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
         Scaler(setup.spec, setup.scaling)
         check_strategies(self, setup)
 

@@ -76,6 +76,10 @@ class Strategy:
         """A factor on each row's loss, of either sign."""
         raise NotImplementedError
 
+    def stage_weights(self, stages: int) -> Array | None:
+        """For the figure weights.png: how much each stage counts once that many have passed."""
+        return None
+
     def defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Strategy, method)
 

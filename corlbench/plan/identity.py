@@ -14,9 +14,10 @@ from typing import Any
 import cloudpickle
 
 from corlbench.files import digest
+from corlbench.forecasting import Forecaster
 from corlbench.protocols import Precision
 from corlbench.scenario.combinations import Combination
-from corlbench.scenario.loading import Scenario
+from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import describe
 
 ENGINE_REVISION = 1
@@ -26,20 +27,19 @@ ENGINE_REVISION = 1
 class Identifier:
     """Describes combinations. It leaves out metrics, paths, names and seeds, which do not alter a cell."""
 
-    def __init__(self, scenario: Scenario, data: Mapping[str, Any], precision: Precision) -> None:
-        file = scenario.file
+    def __init__(self, file: ScenarioFile, precision: Precision) -> None:
         self._source: Callable[[type], str] = functools.cache(
             source_hash
         )  # per run: a plugin may be edited between two
         self._shared = {
             "engine": {"revision": ENGINE_REVISION, "precision": precision, "mode": file.engine.mode},
-            "stream": {"source": self._source(type(scenario.stream)), "data": dict(data)},
             "scaling": describe(file.scaling),
             "evaluation": describe(file.evaluation),
         }
 
-    def identity(self, combination: Combination) -> dict[str, Any]:
+    def identity(self, combination: Combination, data: Mapping[str, Any]) -> dict[str, Any]:
         own = {
+            "stream": {"source": self._source(type(combination.stream)), "data": dict(data)},
             "algorithm": self._plugin(combination.method),
             "strategies": [self._plugin(strategy) for strategy in combination.strategies],
             "budget": describe(combination.budget),
@@ -48,7 +48,10 @@ class Identifier:
 
     def _plugin(self, settings: object) -> dict[str, Any]:
         cls = type(settings)
-        return {"class": cls.__qualname__, "source": self._source(cls), "settings": describe(settings)}
+        described = describe(settings)
+        if isinstance(forecaster := getattr(settings, "forecaster", None), Forecaster):
+            described["forecaster"] = self._plugin(forecaster)
+        return {"class": cls.__qualname__, "source": self._source(cls), "settings": described}
 
 
 def source_hash(cls: type) -> str:

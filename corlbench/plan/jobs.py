@@ -11,7 +11,7 @@ from corlbench.files import digest
 from corlbench.plan.identity import Identifier
 from corlbench.plan.sizing import Sizing, choose_precision, size_all
 from corlbench.protocols import Method, Progress, Setup, Stream
-from corlbench.scenario.combinations import Combination
+from corlbench.scenario.combinations import Combination, short_labels
 from corlbench.scenario.loading import Scenario
 from corlbench.scenario.schema import Evaluation
 
@@ -52,7 +52,7 @@ class Plan:
         self.precision = choose_precision(scenario, device)
         with at(scenario.origin):
             with at("stream"):
-                self.data_at_hand = scenario.stream.check()
+                self.data_at_hand = all([stream.check() for stream in scenario.streams])  # noqa: C419 - check each
             self.sizings = size_all(scenario, device)
         self.identities: dict[Combination, dict[str, Any]] = {}
         self.keys: dict[Combination, str] = {}
@@ -61,15 +61,16 @@ class Plan:
     def prepare(self, progress: Progress) -> None:
         with at(self.scenario.origin):
             with at("stream"):
-                identifier = Identifier(self.scenario, self.scenario.stream.prepare(progress), self.precision)
+                data = {id(stream): stream.prepare(progress) for stream in self.scenario.streams}
             if not self.data_at_hand:  # a download's size was unknown
                 self.sizings = size_all(self.scenario, self.device)
-        self.identities = {combination: identifier.identity(combination) for combination in self.sizings}
+        identifier = Identifier(self.scenario.file, self.precision)
+        self.identities = {c: identifier.identity(c, data[id(c.stream)]) for c in self.sizings}
         self.keys = {combination: digest(identity) for combination, identity in self.identities.items()}
 
     def jobs(self, finished: Mapping[str, Collection[int]]) -> list[Job]:
         """What is left to do, given the finished seeds of each key, in a good order to start it."""
-        jobs = []
+        jobs, labels = [], short_labels(self.scenario.combinations)
         for key, combination in {key: combination for combination, key in self.keys.items()}.items():
             sizing = self.sizings[combination]
             for stack in sizing.stacks:
@@ -77,10 +78,10 @@ class Plan:
                     jobs.append(
                         Job(
                             key,
-                            combination.label,
+                            labels[combination],
                             self.identities[combination],
                             combination.method,
-                            self.scenario.stream,
+                            combination.stream,
                             self.scenario.file.evaluation,
                             attrs.evolve(sizing, setup=attrs.evolve(sizing.setup, seeds=seeds)),
                         )

@@ -41,7 +41,7 @@ class Sizing:
         return [seeds[start : start + self.width] for start in range(0, len(seeds), self.width)]
 
     def seconds_per_seed(self, flops_per_second: float = 50e9) -> float:
-        return self.updates * (self.cost.flops_per_update / flops_per_second + 1e-4)
+        return self.cost.seconds or self.updates * (self.cost.flops_per_update / flops_per_second + 1e-4)
 
 
 def choose_precision(scenario: Scenario, device: str) -> Precision:
@@ -52,17 +52,20 @@ def choose_precision(scenario: Scenario, device: str) -> Precision:
 def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
     """Size every combination, refusing those that cannot work or cannot fit."""
     with at("stream"):
-        spec, stage_sizes = scenario.stream.spec, list(scenario.stream.transitions())
-    shared = Setup(
-        spec=spec,
-        seeds=scenario.file.seed_list,
-        scaling=scenario.file.scaling,
-        device=device,
-        precision=choose_precision(scenario, device),
-    )
+        facts = {id(stream): (stream.spec, list(stream.transitions())) for stream in scenario.streams}
     sizings = {}
     for combination in scenario.combinations:
-        setup = attrs.evolve(shared, budget=combination.budget, strategies=combination.strategies)
+        spec, stage_sizes = facts[id(combination.stream)]
+        setup = Setup(
+            spec=spec,
+            seeds=scenario.file.seed_list,
+            stages=len(combination.stream),
+            budget=combination.budget,
+            scaling=scenario.file.scaling,
+            strategies=combination.strategies,
+            device=device,
+            precision=choose_precision(scenario, device),
+        )
         with at(f"{combination.label} cannot run"):
             sizings[combination] = _size(scenario, setup, _checked_cost(combination.method, setup), stage_sizes)
     return sizings
@@ -94,9 +97,9 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) 
     # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
     # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
     width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)
-    updates = setup.budget.updates_per_stage * len(scenario.stream)
+    updates = setup.budget.updates_per_stage * setup.stages
     seconds_saved = seeds * updates * (1e-3 + cost.flops_per_update / 200e9)
-    automatic: Mode = "compiled" if seconds_saved > _COMPILE_SECONDS else "stacked"
+    automatic: Mode = "compiled" if seconds_saved > _COMPILE_SECONDS and cost.seconds is None else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates)
 

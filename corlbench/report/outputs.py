@@ -9,7 +9,7 @@ import attrs
 import pandas as pd
 
 from corlbench.files import atomic, lock
-from corlbench.report.tables import ROW, Tables, scores
+from corlbench.report.tables import ROW, Tables, ranking_metric, scores
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.loading import Scenario
 from corlbench.store import Cell
@@ -35,12 +35,10 @@ class Results:
 def write_outputs(
     scenario: Scenario, cells: Mapping[Combination, list[Cell]], about: Mapping[str, Any], folder: Path
 ) -> Results:
-    from corlbench.report.plot import plot_returns  # workers import this module, and never plot
-
     tables = Tables(scenario, cells)
     records = tables.records()
     failed = [
-        (scenario.file.name, c.algorithm.name, c.strategy.name, c.params, cell.seed, cell.status, cell.error)
+        (scenario.file.name, *c.row, cell.seed, cell.status, cell.error)
         for c in cells
         for cell in cells[c]
         if cell.status != "finished"
@@ -53,6 +51,28 @@ def write_outputs(
                 getattr(results, name).to_csv(draft, index=False)
         with atomic(folder / "run.json") as draft:
             draft.write_text(json.dumps({"format": RUN_FORMAT, **about}, indent=1, default=str), encoding="utf-8")
-        with atomic(folder / "returns.png") as draft:
-            plot_returns(records, results.leaderboard, draft)
+        _write_figures(scenario, results)
     return results
+
+
+def ranked_combinations(scenario: Scenario, leaderboard: pd.DataFrame) -> list[Combination]:
+    by_row = {combination.row: combination for combination in scenario.combinations}
+    return [by_row[row] for row in leaderboard[ROW[1:]].itertuples(index=False, name=None)]
+
+
+def _write_figures(scenario: Scenario, results: Results) -> None:
+    from corlbench.report import curves, sweeps  # workers import this module, and never plot
+
+    name, ranked = scenario.file.name, ranked_combinations(scenario, results.leaderboard)
+    metric = ranking_metric(scenario) or next(iter(scenario.metrics))
+    figures = {
+        "returns.png": curves.plot_returns(name, results.records, ranked),
+        "sweep.png": sweeps.plot_sweep(name, results.leaderboard, ranked, metric),
+        "weights.png": sweeps.plot_weights(name, scenario.combinations),
+    }
+    for file, figure in figures.items():
+        if figure is None:  # one from an earlier run would pass for this run's
+            (results.folder / file).unlink(missing_ok=True)
+        else:
+            with atomic(results.folder / file) as draft:
+                figure.savefig(draft, dpi=130, format="png")

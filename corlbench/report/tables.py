@@ -23,7 +23,7 @@ class Tables:
     def __init__(self, scenario: Scenario, cells: Mapping[Combination, Sequence[Cell]]) -> None:
         self._scenario, self._cells = scenario, cells
         self._broken_metrics: set[str] = set()
-        self._frames = {(c, cell.seed): self._frame(cell) for c in cells for cell in cells[c]}
+        self._frames = {(c, cell.seed): self._frame(c, cell) for c in cells for cell in cells[c]}
 
     def records(self) -> pd.DataFrame:
         frames = [
@@ -33,10 +33,11 @@ class Tables:
         return pd.concat(frames, ignore_index=True)
 
     def leaderboard(self) -> pd.DataFrame:
+        conditions = {shared: i for i, shared in enumerate(dict.fromkeys(c.conditions for c in self._cells))}
         ranked = sorted(
             ((combination, *self._row(combination)) for combination in self._cells),
-            # Budgets are not comparable. Nor is a row that lost seeds, whose mean is over the survivors.
-            key=lambda item: (self._budget_position(item[0]), item[1]["failed"] > 0, item[2]),
+            # Streams and budgets are not comparable. Nor is a row that lost seeds, whose mean is over the survivors.
+            key=lambda item: (conditions[item[0].conditions], item[1]["failed"] > 0, item[2]),
         )
         return pd.DataFrame([row for _, row, _ in ranked])
 
@@ -76,22 +77,18 @@ class Tables:
         return next(
             other
             for other in self._cells
-            if (other.algorithm, other.allowance) == (combination.algorithm, combination.allowance)
+            if (other.algorithm, other.conditions) == (combination.algorithm, combination.conditions)
             and other.strategy.name == strategy
         )
 
-    def _budget_position(self, combination: Combination) -> int:
-        return next(i for i, other in enumerate(self._cells) if other.allowance is combination.allowance)
-
-    def _frame(self, cell: Cell) -> pd.DataFrame:
+    def _frame(self, combination: Combination, cell: Cell) -> pd.DataFrame:
         columns = {name: np.asarray(cell.records.get(name, ()), dtype) for name, dtype in _RECORD.items()}
-        if references := self._scenario.stream.reference_returns():
+        if references := combination.stream.reference_returns():
             columns["score"] = 100 * (columns["return"] - references[0]) / (references[1] - references[0])
         return pd.DataFrame(columns | {k: np.asarray(v) for k, v in cell.records.items() if k not in columns})
 
     def _names(self, combination: Combination) -> dict[str, Any]:
-        names = (self._scenario.file.name, combination.algorithm.name, combination.strategy.name, combination.params)
-        return dict(zip(ROW, names, strict=True))
+        return dict(zip(ROW, (self._scenario.file.name, *combination.row), strict=True))
 
 
 def ranking_metric(scenario: Scenario) -> str | None:

@@ -15,6 +15,7 @@ from corlbench.protocols import Policy
 from corlbench.runner.environment import describe_environment
 from corlbench.store import Cell, Store
 
+REPORT_SECONDS = 0.1
 CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_SPACING = 50
 """Large checkpoints are spaced out further, to this many times as long as one takes to write."""
@@ -39,6 +40,7 @@ class _Progress:
     """Columns by seed."""
     failures: dict[int, str] = attrs.field(factory=dict)
     next_stage: int = 0
+    step: int = 0
     evaluated_step: int = 0
     seconds: float = 0.0
     peak_bytes: int = 0
@@ -48,11 +50,11 @@ class _Training:
     def __init__(self, job: Job, store: Store, report: Callable[[float], None]) -> None:
         self._job, self._store, self._report = job, store, report
         self._seeds = job.setup.seeds
-        self._clock = time.monotonic()
+        self._clock = self._next_report = time.monotonic()
         job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
         self._learner = job.method.learner(job.setup)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
-        self._policy = Policy(self._seeds, self._learner.act)
+        self._policy = Policy(self._seeds, self._learner.act, self._learner.explore, self._learner.safe_policy)
         self._progress = _Progress({seed: {} for seed in self._seeds})
         if saved := store.checkpoint(job.key, self._seeds):
             self._learner.load_state_dict(saved["learner"])
@@ -61,9 +63,10 @@ class _Training:
     def run(self) -> None:
         job, progress = self._job, self._progress
         while progress.next_stage <= len(job.stream) and self._any_healthy():
-            step = self._learn(progress.next_stage) if progress.next_stage else 0
-            self._evaluate(progress.next_stage, step, stage_end=True)
-            progress.next_stage, progress.evaluated_step = progress.next_stage + 1, 0
+            if progress.next_stage:
+                self._learn(progress.next_stage)
+            self._evaluate(progress.next_stage, progress.step, stage_end=True)
+            progress.next_stage, progress.step, progress.evaluated_step = progress.next_stage + 1, 0, 0
             self._tick(0)
         self._save()
         cells = [
@@ -80,10 +83,10 @@ class _Training:
         about = {"label": job.label, "identity": job.identity, "mode": job.setup.mode}
         self._store.save_cells(job.key, cells, about | describe_environment(job.setup.device))
 
-    def _learn(self, index: int) -> int:
+    def _learn(self, index: int) -> None:
         every, budget = self._job.evaluation.every, self._job.setup.budget.updates_per_stage
-        step = budget
         for step in self._learner.learn(self._job.stream.stage(index, self._policy)) or ():
+            self._progress.step = step
             self._note_divergence(index)
             if not self._any_healthy():
                 break
@@ -92,24 +95,22 @@ class _Training:
                 self._progress.evaluated_step = step
             self._tick(step / budget)
         self._note_divergence(index)
-        return step
 
     def _evaluate(self, index: int, step: int, stage_end: bool) -> None:
         job, progress = self._job, self._progress
         scored = job.stream.evaluate(index, self._policy, job.evaluation.episodes)
         probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
         measured = self._learner.measurements(probe)
-        for position, seed in enumerate(self._seeds):
-            returns = scored["return"][position]
-            if not np.isfinite(returns).all():
-                progress.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
-            if seed in progress.failures:
-                continue
-            row: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end}
-            row["episode"] = np.arange(len(returns))
-            row |= {name: values[position] for name, values in {**scored, **measured}.items()}
-            for name, values in row.items():
-                progress.records[seed].setdefault(name, []).extend(np.broadcast_to(values, len(returns)).tolist())
+        shape = scored["return"].shape
+        for position in np.flatnonzero(~np.isfinite(scored["return"]).all(1)):
+            cause = f"diverged in stage {index}: its actions or returns are not finite"
+            progress.failures.setdefault(self._seeds[position], cause)
+        columns: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end, "episode": range(shape[1])}
+        columns |= {name: np.reshape(values, (shape[0], -1)) for name, values in {**scored, **measured}.items()}
+        for name, values in columns.items():
+            for seed, own in zip(self._seeds, np.full(shape, values).tolist(), strict=True):
+                if seed not in progress.failures:
+                    progress.records[seed].setdefault(name, []).extend(own)
 
     def _note_divergence(self, index: int) -> None:
         for seed in self._learner.diverged():
@@ -119,10 +120,12 @@ class _Training:
         return len(self._progress.failures) < len(self._seeds)
 
     def _tick(self, fraction_of_stage: float) -> None:
-        progress = self._progress
-        progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
-        self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
-        if time.monotonic() >= self._next_save:
+        progress, now = self._progress, time.monotonic()
+        if now >= self._next_report:
+            self._next_report = now + REPORT_SECONDS
+            progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
+            self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
+        if now >= self._next_save:
             self._save()
 
     def _save(self) -> None:

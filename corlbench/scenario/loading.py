@@ -15,7 +15,8 @@ from corlbench.errors import InputError, at, did_you_mean, unknown
 from corlbench.protocols import Metric, Stream
 from corlbench.registry import Registry
 from corlbench.scenario import overrides
-from corlbench.scenario.combinations import Combination, expand
+from corlbench.scenario.combinations import Combination
+from corlbench.scenario.expansion import expand
 from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import build, convert
 
@@ -27,9 +28,13 @@ class Scenario:
     origin: str
     """What errors call it."""
     file: ScenarioFile
-    stream: Stream
     combinations: list[Combination]
     metrics: dict[str, Metric]
+
+    @property
+    def streams(self) -> list[Stream]:
+        """One, unless [stream] has a sweep."""
+        return list({id(combination.stream): combination.stream for combination in self.combinations}.values())
 
 
 def load(
@@ -55,12 +60,11 @@ def load(
         overrides.assign(table, key, value)
     with at(origin):
         file = build(ScenarioFile, table)
-        with at("stream"):
-            stream = _stream(file.stream, registry).located(folder)
         with at("metrics"):
             metrics = {name: registry.get("metric", name) for name in file.metrics}
-        scenario = Scenario(origin, file, stream, expand(file, registry), metrics)
-        _check_together(scenario)
+        scenario = Scenario(origin, file, expand(file, registry, folder), metrics)
+        for stream in scenario.streams:
+            _check_together(scenario, stream)
     return scenario
 
 
@@ -79,7 +83,9 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
     own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
     layers = [*bases, (own, path.resolve().parent)]
     folders = [
-        folder for table, folder in layers if isinstance(table.get("stream"), dict) and "stages" in table["stream"]
+        folder
+        for table, folder in layers
+        if isinstance(table.get("stream"), dict) and table["stream"].keys() & {"stages", "generate"}
     ]
     return functools.reduce(_merged, (table for table, _ in layers)), (folders or [path.resolve().parent])[-1]
 
@@ -98,7 +104,15 @@ def _parse(path: Path) -> dict[str, Any]:
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Tables merge key by key. Anything else, lists included, is replaced."""
     tables = {key for key in changes if isinstance(changes[key], dict) and isinstance(base.get(key), dict)}
-    return base | changes | {key: base[key] | changes[key] for key in tables}
+    return base | changes | {key: _unswept(base[key], changes[key]) | changes[key] for key in tables}
+
+
+def _unswept(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A sweep replaces an inherited value of the same key, and a value replaces an inherited sweep."""
+    sweeps: list[dict[str, Any]] = [t["sweep"] if isinstance(t.get("sweep"), dict) else {} for t in (base, changes)]
+    inherited, own = sweeps
+    kept = {key: value for key, value in base.items() if key not in own}
+    return kept | ({"sweep": {key: v for key, v in inherited.items() if key not in changes}} if inherited else {})
 
 
 def _locate(name: str, registry: Registry, folder: Path = Path()) -> Path:
@@ -115,20 +129,17 @@ def _locate(name: str, registry: Registry, folder: Path = Path()) -> Path:
     raise unknown("scenario", name, [*registry.entries["scenario"], *(p.name for p in folder.glob("*.toml"))])
 
 
-def _stream(table: dict[str, Any], registry: Registry) -> Stream:
-    settings = dict(table)
-    with at("kind"):
-        cls = registry.get("stream kind", convert(str, settings.pop("kind", "datasets")))
-    return build(cls, settings)
-
-
-def _check_together(scenario: Scenario) -> None:
-    probe, stages = scenario.file.evaluation.probe_stage, len(scenario.stream)
-    if probe is not None and probe > stages:
-        raise InputError(f"evaluation: probe_stage: the stream has only {stages} stages, not {probe}")
+def _check_together(scenario: Scenario, stream: Stream) -> None:
+    probe = scenario.file.evaluation.probe_stage
+    if probe is not None and probe > len(stream):
+        raise InputError(f"evaluation: probe_stage: the stream has only {len(stream)} stages, not {probe}")
+    with at("stream"):
+        columns = stream.columns
     strategies = {combination.strategy.name for combination in scenario.combinations}
     for name, metric in scenario.metrics.items():
-        if metric.normalised and scenario.stream.reference_returns() is None:
+        if metric.normalised and stream.reference_returns() is None:
             raise InputError(f"metrics: {name} needs normalised scores: give the stream its `reference` returns")
+        if columns is not None and (missing := set(metric.needs) - set(columns)):
+            raise InputError(f"metrics: {name} needs the column {min(missing)!r}, which this stream does not record")
         if metric.reference not in (None, *strategies):
             raise InputError(f"metrics: {name} compares with the strategy {metric.reference!r}: add it to the run")

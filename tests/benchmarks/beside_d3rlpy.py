@@ -17,7 +17,7 @@ from corlbench.engine.hardware import device_name, one_core
 from corlbench.engine.scaling import Scaler
 from corlbench.report.intervals import mean_interval
 
-SCALER = Scaler(QUICK.stream.spec, QUICK.file.scaling)
+SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling)
 
 
 class Peer:

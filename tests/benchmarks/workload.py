@@ -25,7 +25,7 @@ class Training:
 
     def __init__(self, algorithm, strategy="naive", seeds=1, **settings):
         setup = cb.Setup(
-            spec=QUICK.stream.spec,
+            spec=QUICK.streams[0].spec,
             seeds=tuple(range(seeds)),
             budget=cb.Budget(updates_per_stage=10**9, memory_transitions=5000),
             scaling=QUICK.file.scaling,

@@ -20,16 +20,16 @@ class SwappingBandit(cb.Stream):
 
     @property
     def spec(self):
-        return cb.Spec(gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2))
+        return cb.Spec(gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2), on_policy=True, horizon=1)
 
     def pay(self, index, arms):
         return (arms == (index > self.episodes // 2)).astype(float)
 
     def stage(self, index, policy):
         draws = np.array([cb.random_generator(seed, "pull", index).random() for seed in policy.seeds])
-        arms = policy.act(draws[:, None, None])
-        pulls = [cb.Episodes.single(np.zeros((2, 1)), arm, self.pay(index, arm), True) for arm in arms]
-        return cb.Stage(index, pulls)
+        arms = policy.act(draws[:, None, None])[..., None]
+        blank = np.zeros(arms.shape)
+        return cb.Stage(index, cb.Rollouts(blank[..., None], arms, self.pay(index, arms), blank, blank == 0))
 
     def evaluate(self, index, policy, episodes):
         draws = np.broadcast_to((np.arange(episodes)[:, None] + 0.5) / episodes, (len(policy.seeds), episodes, 1))
@@ -42,7 +42,7 @@ class OnlineGradient(cb.Learner):
         self.logits, self.rate = torch.zeros(len(seeds)), rate
 
     def learn(self, stage):
-        arms, rewards = torch.tensor([[pull.actions[0], pull.rewards[0]] for pull in stage.episodes]).T
+        arms, rewards = torch.tensor(np.array([stage.episodes.actions, stage.episodes.rewards]))[..., 0, 0]
         self.logits = (self.logits + self.rate * (rewards - 0.5) * (arms - self.logits.sigmoid())).clamp(-3, 3)
 
     def act(self, observations):
@@ -96,5 +96,5 @@ def test_it_tracks_the_drift_through_the_same_runner_and_leaderboard(tmp_path):
 def test_methods_and_streams_that_do_not_fit_are_refused(tmp_path):
     with pytest.raises(cb.InputError, match="strategies cannot act on"):
         run(tmp_path, strategies=["ewc"])
-    with pytest.raises(cb.InputError, match="needs continuous actions"):
+    with pytest.raises(cb.InputError, match="learns from fixed datasets"):
         run(tmp_path, algorithms=["iql"])

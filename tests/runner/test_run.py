@@ -13,7 +13,7 @@ import torch
 
 import corlbench as cb
 from corlbench.runner import training
-from helpers import ALGORITHMS, ALGORITHMS, PENDULUM
+from helpers import ALGORITHMS, PENDULUM
 
 SCENARIO = tomllib.loads(PENDULUM)
 STRATEGY_FILE = """

@@ -134,7 +134,7 @@ def test_flags_select_and_change_what_the_file_says(write):
         "eiql + replay+ewc (expectile=0.8 value_networks=7 ewc.strength=1000.0)",
         "awac + replay+ewc (ewc.strength=1000.0)",
     ]
-    assert (len(scenario.stream), scenario.file.engine.precision, len(scenario.file.seed_list)) == (4, "bf16", 5)
+    assert (len(scenario.streams[0]), scenario.file.engine.precision, len(scenario.file.seed_list)) == (4, "bf16", 5)
 
 
 def test_a_scenario_can_extend_another(write):
@@ -152,7 +152,7 @@ def test_later_bases_win_and_paths_start_from_the_file_that_names_them(write, tm
     write("seeds = 7", "parts/more.toml")
     child = load(write('extends = ["parts/base.toml", "parts/more.toml"]', "child.toml"), REGISTRY)
     assert child.file.seeds == 7
-    assert child.stream.stages[0].generate == str(tmp_path / "parts/mine.safetensors")
+    assert child.streams[0].stages[0].generate == str(tmp_path / "parts/mine.safetensors")
 
 
 @pytest.mark.parametrize("name", REGISTRY.entries["scenario"])

@@ -13,10 +13,12 @@ class IQL(ActorCritic):
     expectile: float = attrs.field(default=0.7, validator=cb.between(0, 1, exclusive=True))
     inverse_temperature: float = attrs.field(default=3.0, validator=cb.between(0))
     max_weight: float = attrs.field(default=100.0, validator=cb.positive)
+    actor_hidden: tuple[int, ...] | None = attrs.field(default=None, validator=cb.positive)
+    """None means `hidden`."""
 
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
         return {
-            "actor": cb.Part("actor", cb.GaussianActor(spec, self.hidden)),
+            "actor": cb.Part("actor", cb.GaussianActor(spec, self.actor_hidden or self.hidden)),
             "critic": cb.Part("critic", cb.Critic(spec, self.hidden)),
             "value": cb.Part("value", self.value_network(spec)),
         }

@@ -4,6 +4,7 @@ import corlbench as cb
 from corlbench_builtin.strategies.agem import AGEM
 from corlbench_builtin.strategies.anchored import EWC, L2, MAS
 from corlbench_builtin.strategies.distillation import LwF, ReplayCloning
+from corlbench_builtin.strategies.forecast import Forecast
 from corlbench_builtin.strategies.path_integral import SI, RWalk
 from corlbench_builtin.strategies.references import Joint, Naive
 from corlbench_builtin.strategies.replay import Replay
@@ -24,6 +25,7 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "l2": L2,
         "lwf": LwF,
         "shrink-perturb": ShrinkPerturb,
+        "forecast": Forecast,
         "scratch": Scratch,
         "joint": Joint,
     }

@@ -5,8 +5,12 @@ from pathlib import Path
 import corlbench as cb
 from corlbench_builtin.streams import maze
 from corlbench_builtin.streams.datasets import DatasetStream
+from corlbench_builtin.streams.drift import DriftStream
+from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
+from corlbench_builtin.worlds import gymnasium_envs
 
 maze.register()
+gymnasium_envs.register()
 
 
 @cb.hookimpl
@@ -14,4 +18,9 @@ def corlbench_scenarios() -> dict[str, Path | type[cb.Stream]]:
     package = Path(__file__).parents[1]
     in_wheel, in_checkout = package / "scenarios", package.parents[1] / "scenarios"
     folder = in_wheel if in_wheel.is_dir() else in_checkout
-    return {"datasets": DatasetStream} | {path.stem: path for path in sorted(folder.glob("*.toml"))}
+    kinds: dict[str, Path | type[cb.Stream]] = {
+        "datasets": DatasetStream,
+        "drift": DriftStream,
+        "drifting-datasets": DriftingDatasets,
+    }
+    return kinds | {path.stem: path for path in sorted(folder.glob("*.toml"))}

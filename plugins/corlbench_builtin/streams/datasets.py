@@ -81,13 +81,13 @@ class DatasetStream(cb.Stream):
             env = cb.make_env(self.env)
         return cb.Spec(env.observation_space, env.action_space)
 
-    def located(self, folder: Path) -> Self:
-        def locate(source: Source) -> Source:
-            if source.generate is None or not source.generate.endswith(".safetensors"):
-                return source
-            return attrs.evolve(source, generate=str(folder / Path(source.generate).expanduser()))
+    @property
+    def columns(self) -> Sequence[str]:
+        return ("return", "data_return")
 
-        return attrs.evolve(self, stages=tuple(map(locate, self.stages)))
+    def located(self, folder: Path) -> Self:
+        stages = (attrs.evolve(s, generate=s.generate and locate_behaviour(s.generate, folder)) for s in self.stages)
+        return attrs.evolve(self, stages=tuple(stages))
 
     def check(self) -> bool:
         spec, at_hand = self.spec, True
@@ -103,17 +103,7 @@ class DatasetStream(cb.Stream):
                 source.data(self.env).prepare(progress)
                 source.data(self.env).check(self.spec)
                 source.episodes(self.env)
-        shards = map(self._episodes, range(1, len(self) + 1))
-        stages = [
-            {
-                "hash": s.content_hash(),
-                "episodes": len(s),
-                "transitions": s.transitions,
-                "mean_return": s.returns.mean(),
-            }
-            for s in shards
-        ]
-        return {"env": self.env, "stages": stages}
+        return {"env": self.env, "stages": [describe_data(self._episodes(index + 1)) for index in range(len(self))]}
 
     def transitions(self) -> Sequence[int]:
         sizes = {s: s.transitions or s.data(self.env).transitions() or 0 for s in set(self.stages)}
@@ -147,6 +137,15 @@ class DatasetStream(cb.Stream):
 
     def _placed_sources(self) -> Iterator[tuple[str, Source]]:
         return ((f"stages: item {number}", source) for number, source in enumerate(self.stages, 1))
+
+
+def locate_behaviour(behaviour: str, folder: Path) -> str:
+    return str(folder / Path(behaviour).expanduser()) if behaviour.endswith(".safetensors") else behaviour
+
+
+def describe_data(data: cb.Episodes) -> dict[str, Any]:
+    sizes = {"episodes": len(data), "transitions": data.transitions}
+    return {"hash": data.content_hash(), **sizes, "mean_return": data.returns.mean()}
 
 
 def _mean_return(source: Source, env: str) -> float:

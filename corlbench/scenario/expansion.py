@@ -1,0 +1,148 @@
+"""Expanding algorithms × strategies × streams × budgets, with their sweeps."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from corlbench.errors import InputError, at, unknown
+from corlbench.forecasting import Forecaster
+from corlbench.protocols import Budget, Stream
+from corlbench.registry import Registry
+from corlbench.scenario.combinations import Combination, Table, Variant
+from corlbench.scenario.schema import MAX_CELLS, ScenarioFile
+from corlbench.settings import build, convert, defaults, describe, require_table, setting_names
+
+
+def expand(file: ScenarioFile, registry: Registry, folder: Path) -> list[Combination]:
+    with at("training"):
+        _check_training(file.training, registry)
+    algorithms = _variants("algorithms", file.algorithms, lambda e: _algorithms(e, file.training, registry))
+    strategies = _variants("strategies", file.strategies, lambda entry: _strategies(entry, registry))
+    streams = _swept("stream", file.stream, lambda settings: _stream(settings, registry).located(folder))
+    budgets = _swept("budget", file.budget, lambda settings: build(Budget, settings))
+    _limit(len(algorithms) * len(strategies) * len(streams) * len(budgets) * len(file.seed_list))
+    conditions = [Variant("", (s.value, b.value), s.params | b.params) for s in streams for b in budgets]
+    return [Combination(a, s, shared) for shared, a, s in itertools.product(conditions, algorithms, strategies)]
+
+
+def _swept(name: str, table: Table, make: Callable[[Table], object]) -> list[Variant]:
+    with at(name):
+        points = list(_sweep(table, arrange=dict))
+        swept = table.get("sweep", {})
+        return [Variant(name, make(point), {f"{name}.{key}": point[key] for key in swept}) for point in points]
+
+
+def _stream(table: Table, registry: Registry) -> Stream:
+    settings = dict(table)
+    with at("kind"):
+        cls = registry.get("stream kind", convert(str, settings.pop("kind", "datasets")))
+    return build(cls, settings)
+
+
+def _build(cls: type, settings: Table, registry: Registry) -> Any:
+    """Build an algorithm or a strategy. Its `forecaster` is a name, a table with a name, or changes to the default."""
+    own = {key: value for key, value in settings.items() if key.partition(".")[0] != "forecaster"}
+    default = defaults(cls).get("forecaster")
+    if len(own) == len(settings) or not isinstance(default, Forecaster):
+        return build(cls, settings)
+    with at("forecaster"):
+        table = {key.partition(".")[2] or "name": value for key, value in settings.items() if key not in own}
+        kind = registry.get("forecaster", convert(str, table.pop("name"))) if "name" in table else type(default)
+        forecaster = build(kind, (describe(default) if kind is type(default) else {}) | table)
+    return build(cls, own | {"forecaster": forecaster})
+
+
+def _variants(key: str, entries: tuple[Any, ...], expand_entry: Any) -> list[Variant]:
+    variants: dict[str, Variant] = {}
+    for position, entry in enumerate(entries, 1):
+        with at(f"{key}: item {position}"):
+            if not isinstance(entry, str | Mapping):
+                raise InputError(f'expected a name in quotes or a table like {{ name = "…" }}, not {entry!r}')
+            table = {"name": entry} if isinstance(entry, str) else dict(entry)
+            if "name" not in table:
+                raise InputError("the key 'name' is missing")
+            with at("name"):
+                convert(str, table["name"])
+            for variant in expand_entry(table):
+                if variants.setdefault(repr((variant.name, sorted(variant.params.items()))), variant) is not variant:
+                    raise InputError(f"{variant.name!r} is listed twice with the same settings")
+    return list(variants.values())
+
+
+def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[Variant]:
+    name = entry.pop("name")
+    cls = registry.get("algorithm", name)
+    shared = {key: value for key, value in training.items() if key in setting_names(cls)}
+    with at(name):
+        for stated in _sweep(entry):
+            try:
+                yield Variant(
+                    name, _build(cls, shared | stated, registry), stated, tuple(_flatten(entry.get("sweep", {})))
+                )
+            except InputError as error:
+                inherited = str(error).partition(":")[0] in shared.keys() - stated.keys()
+                raise InputError(f"[training] {error}" if inherited else str(error)) from None
+
+
+def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
+    names = [name.strip() for name in entry.pop("name").split("+")]
+    classes = {name: registry.get("strategy", name) for name in names}
+    if len(classes) < len(names):
+        raise InputError(f"{'+'.join(names)} names a strategy twice")
+    with at("+".join(names)):
+        for stated in _sweep(entry):
+            own: dict[str, Table] = {name: {} for name in names}
+            for key, value in stated.items():
+                owner, setting = _owner(key, classes)
+                own[owner][setting] = value
+            params = {f"{name}.{key}": value for name in names for key, value in own[name].items()}
+            swept = tuple(".".join(_owner(key, classes)) for key in _flatten(entry.get("sweep", {})))
+            built = tuple(_build(classes[name], own[name], registry) for name in names)
+            yield Variant("+".join(names), built, params, swept)
+
+
+def _owner(key: str, classes: Mapping[str, type]) -> tuple[str, str]:
+    """Which of the composed strategies a key is for. `ewc.strength` is explicit, and `strength` is looked up."""
+    settings = [(name, setting) for name, cls in classes.items() for setting in setting_names(cls)]
+    readings = [(name, key.removeprefix(f"{name}.")) for name in classes]
+    matches = [(name, setting) for name, setting in readings if (name, setting.partition(".")[0]) in settings]
+    if not matches:
+        raise unknown("key", key, {f"{name}.{setting}" if "." in key else setting for name, setting in settings})
+    if len(matches) > 1:
+        raise InputError(f"{key!r} is ambiguous: write {' or '.join('.'.join(match) for match in matches)}")
+    return matches[0]
+
+
+def _flatten(table: Table) -> Table:
+    """TOML reads `ewc.strength = 1` as a table within a table."""
+    flat: Table = {}
+    for key, value in table.items():
+        flat |= {f"{key}.{k}": v for k, v in _flatten(value).items()} if isinstance(value, dict) else {key: value}
+    return flat
+
+
+def _sweep(entry: Table, arrange: Callable[[Table], Table] = _flatten) -> Iterator[Table]:
+    """The entry's settings, once for each point of the grid under its key `sweep`."""
+    fixed = arrange({key: value for key, value in entry.items() if key != "sweep"})
+    with at("sweep"):
+        grid = arrange(require_table(entry.get("sweep", {})))
+        for key, values in grid.items():
+            if not (isinstance(values, list | tuple) and values):
+                raise InputError(f"{key}: expected a list of values to try, not {values!r}")
+            if key in fixed:
+                raise InputError(f"{key} is both set and swept")
+        _limit(math.prod(map(len, grid.values())))
+    return (fixed | arrange(dict(zip(grid, point, strict=True))) for point in itertools.product(*grid.values()))
+
+
+def _check_training(training: Table, registry: Registry) -> None:
+    known = {name for entry in registry.entries["algorithm"].values() for name in setting_names(entry.value)}
+    for key in training.keys() - known:
+        raise unknown("key", key, known)
+
+
+def _limit(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"that makes {cells:,} cells or more, and a run is limited to {MAX_CELLS:,}")

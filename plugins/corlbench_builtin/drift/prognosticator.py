@@ -1,0 +1,92 @@
+"""Prognosticator (Chandak et al., 2020) and its baselines."""
+
+import math
+from collections.abc import Mapping
+
+import attrs
+import numpy as np
+import torch
+from torch import Tensor
+
+import corlbench as cb
+from corlbench_builtin.drift.estimators import confidence, discounted, per_decision
+from corlbench_builtin.drift.learner import Objective, PolicyGradient, StackedLearner
+from corlbench_builtin.forecasters import Constant, Fourier
+
+
+@attrs.frozen(kw_only=True)
+class Forecasting(PolicyGradient):
+    """Maximises Σ ζ_i·Ĵ_i: the forecast from each past episode's estimate of the current policy's return."""
+
+    clip: float = attrs.field(default=15.0, validator=cb.between(1))
+    forecaster: cb.Forecaster = attrs.field(default=Constant(), init=False)
+
+    def learner(self, setup: cb.Setup) -> cb.Learner:
+        return ForecastingLearner(self, setup)
+
+    def objective(self, weigh: cb.Weigh, rewards: Tensor) -> Objective:
+        weighted = rewards * weigh(torch.ones_like(rewards[0, 0]))
+        return lambda log_ratios: per_decision(log_ratios, weighted, self.clip).sum(1)
+
+    def ready(self, played: int) -> bool:
+        return played > self.forecaster.unknowns
+
+    def stage_weights(self, stages: int) -> cb.Array:
+        numbers = np.arange(stages)[-self.episodes_used(stages) :]
+        return np.pad(self.forecaster.weights(numbers, stages, self.update_every).numpy(), (numbers[0], 0))
+
+
+@attrs.frozen(kw_only=True)
+class ProOLS(Forecasting):
+    """Prognosticator with least squares on per-decision importance sampling."""
+
+    forecaster: cb.Forecaster = Fourier(terms=7)
+
+
+@attrs.frozen(kw_only=True)
+class ProWLS(Forecasting):
+    """Prognosticator with least squares on the returns, weighted by the importance ratios."""
+
+    forecaster: cb.Forecaster = Fourier(terms=3)
+
+    def objective(self, weigh: cb.Weigh, rewards: Tensor) -> Objective:
+        returns = rewards.sum(1)
+        return lambda log_ratios: (weigh(confidence(log_ratios, self.clip)) * returns).sum(1)
+
+
+@attrs.frozen(kw_only=True)
+class FTRLPG(Forecasting):
+    """Follow the regularised leader: maximise the mean return over all past episodes."""
+
+    def ready(self, played: int) -> bool:
+        return True
+
+
+@attrs.frozen(kw_only=True)
+class ONPG(FTRLPG):
+    """Online policy gradient: learn from the latest episodes alone."""
+
+    steps: int = attrs.field(default=5, validator=cb.positive)
+
+    def episodes_used(self, played: int) -> int:
+        return min(played, self.update_every)
+
+
+class ForecastingLearner(StackedLearner):
+    def __init__(self, method: Forecasting, setup: cb.Setup) -> None:
+        super().__init__(method, setup)
+        self._method = method
+        self.state["forecast"] = torch.full((len(setup.seeds),), math.nan, dtype=torch.float64)
+
+    def update(self) -> None:
+        method, count = self._method, self.history.count
+        if not method.ready(count):
+            return
+        numbers = np.arange(count - method.episodes_used(count), count)
+        played, weigh = self.history.rollouts(numbers), method.forecaster.weigher(numbers, count, method.update_every)
+        likelihood = self.policy.likelihood(played)
+        self.ascend(likelihood, method.objective(weigh, discounted(played, method.discount)))
+        self.state["forecast"] = method.objective(weigh, discounted(played, 1))(likelihood(self.deployed)[0])
+
+    def measurements(self, probe: cb.Stage | None) -> Mapping[str, cb.Array]:
+        return {**super().measurements(probe), "forecast": self.state["forecast"].numpy()}

@@ -1,0 +1,104 @@
+"""Forecasters: least squares on a basis of time, and exponential weights."""
+
+import abc
+import math
+
+import attrs
+import torch
+from torch import Tensor
+
+import corlbench as cb
+
+RIDGE = 1e-10
+"""Relative to the total confidence. It keeps a regression solvable when all but a few ratios vanish."""
+
+
+class Regression(cb.Forecaster):
+    """Weighted least squares: ζ = φ̄(ΦᵀΛΦ)⁻¹ΦᵀΛ, where φ̄ is the mean basis row of the future."""
+
+    @abc.abstractmethod
+    def basis(self, times: Tensor) -> Tensor:
+        """Φ [times, unknowns], with the simplest functions first."""
+
+    def design(self, past: Tensor, future: Tensor) -> tuple[Tensor, Tensor]:
+        """Φ and φ̄, with no more functions than there are observations."""
+        return self.basis(past)[:, : len(past)], self.basis(future)[:, : len(past)].mean(0)
+
+    def at(self, past: Tensor, future: Tensor) -> cb.Weigh:
+        basis, target = self.design(past, future)
+        size = len(target)
+        # ΦᵀΛΦ is linear in the confidences, so for all seeds it is one product with these.
+        outer = (basis[:, :, None] * basis[:, None] + RIDGE * torch.eye(size)).flatten(1)
+        transposed = basis.T.contiguous()
+
+        def weigh(confidence: Tensor) -> Tensor:
+            gram = (confidence @ outer).unflatten(-1, (size, size))
+            solved, _ = torch.linalg.solve_ex(gram, target.expand(gram.shape[:-1]))  # one seed cannot stop the rest
+            return confidence * (solved @ transposed)
+
+        return weigh
+
+
+@attrs.frozen(kw_only=True)
+class Fourier(Regression):
+    """Least squares on cos(πnx) for n from 0 to terms − 1."""
+
+    terms: int = attrs.field(default=5, validator=cb.between(1, 100))
+
+    @property
+    def unknowns(self) -> int:
+        return self.terms
+
+    def basis(self, times: Tensor) -> Tensor:
+        return (math.pi * times[:, None] * torch.arange(self.terms)).cos()
+
+
+@attrs.frozen(kw_only=True)
+class Polynomial(Regression):
+    """Least squares on the powers of time from 0 to terms − 1."""
+
+    terms: int = attrs.field(default=3, validator=cb.between(1, 20))
+
+    @property
+    def unknowns(self) -> int:
+        return self.terms
+
+    def basis(self, times: Tensor) -> Tensor:
+        # Legendre's polynomials give the same fit as plain powers, without their ill-conditioning.
+        return torch.special.legendre_polynomial_p(2 * times[:, None] - 1, torch.arange(self.terms))
+
+
+@attrs.frozen
+class Linear(Polynomial):
+    """Least squares on a straight line."""
+
+    terms: int = attrs.field(default=2, init=False)
+
+
+@attrs.frozen
+class Constant(Polynomial):
+    """The plain mean, which assumes that nothing drifts."""
+
+    terms: int = attrs.field(default=1, init=False)
+
+
+@attrs.frozen(kw_only=True)
+class Exponential(cb.Forecaster):
+    """A mean that favours the recent: each observation counts `decay` times as much as the next."""
+
+    decay: float = attrs.field(default=0.9, validator=cb.between(0, 1, exclusive=True))
+
+    def at(self, past: Tensor, future: Tensor) -> cb.Weigh:
+        log_recency = torch.arange(len(past) - 1, -1, -1, dtype=past.dtype) * math.log(self.decay)
+        return lambda confidence: (log_recency + confidence.clamp(min=1e-300).log()).softmax(-1)
+
+
+@cb.hookimpl
+def corlbench_forecasters() -> dict[str, type[cb.Forecaster]]:
+    return {
+        "constant": Constant,
+        "linear": Linear,
+        "polynomial": Polynomial,
+        "fourier": Fourier,
+        "exponential": Exponential,
+    }

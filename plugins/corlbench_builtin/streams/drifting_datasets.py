@@ -1,0 +1,88 @@
+"""An offline stream whose physics drift: stage k is logged in MDP k, and the policy is scored on MDP k + 1."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+import numpy as np
+
+import corlbench as cb
+from corlbench_builtin.streams.datasets import describe_data, locate_behaviour
+from corlbench_builtin.worlds.schedules import Drift, physics_at
+
+
+@attrs.frozen(kw_only=True)
+class DriftingDatasets(cb.Stream):
+    """A dataset from each of a series of MDPs. The first is the nominal one, and time is the stage's number less 1."""
+
+    env: str
+    drift: tuple[Drift, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    datasets: int = attrs.field(validator=cb.between(1, 1000))
+    generate: str = "random"
+    size: int = attrs.field(default=10_000, validator=cb.positive)
+    """The transitions of each dataset."""
+    seed: int = attrs.field(default=0, validator=cb.between(0))
+    matrix: bool = False
+    """Whether to score on every MDP seen so far too, as the columns return_on_1, return_on_2 and so on."""
+
+    def __len__(self) -> int:
+        return self.datasets
+
+    @functools.cached_property
+    def spec(self) -> cb.Spec:
+        with cb.at("env"):
+            env = cb.make_env(self.env)
+        with cb.at("drift"):
+            cb.set_physics(env, self._physics(1))
+        return cb.Spec(env.observation_space, env.action_space)
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return ["return", *(f"return_on_{stage}" for stage in self._stages if self.matrix)]
+
+    def located(self, folder: Path) -> Self:
+        return attrs.evolve(self, generate=locate_behaviour(self.generate, folder))
+
+    def check(self) -> bool:
+        spec = self.spec
+        return all(self._data(stage).check(spec) for stage in self._stages)
+
+    def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
+        for stage in self._stages:
+            self._data(stage).prepare(progress)
+        return {
+            "env": self.env,
+            "matrix": self.matrix,
+            "physics": [self._physics(stage) for stage in range(1, len(self) + 2)],
+            "stages": [describe_data(self._data(stage).load()) for stage in self._stages],
+        }
+
+    def transitions(self) -> Sequence[int]:
+        return [self.size] * len(self)
+
+    def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
+        return cb.Stage(index, self._data(index).load())
+
+    def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
+        ahead = self._evaluator.returns(policy, episodes, self._physics(index + 1))
+        scored = dict.fromkeys(self.columns, np.full_like(ahead, np.nan)) | {"return": ahead}
+        for stage in range(1, index + 1) if self.matrix else ():
+            scored[f"return_on_{stage}"] = self._evaluator.returns(policy, episodes, self._physics(stage))
+        return scored
+
+    @property
+    def _stages(self) -> range:
+        return range(1, len(self) + 1)
+
+    @functools.cached_property
+    def _evaluator(self) -> cb.Evaluator:
+        return cb.Evaluator(self.env)
+
+    def _physics(self, stage: int) -> dict[str, float]:
+        return physics_at(self.drift, stage - 1, self.seed)
+
+    def _data(self, stage: int) -> cb.GeneratedData:
+        seed = int(cb.random_generator(self.seed, "dataset", stage).integers(2**31))
+        return cb.GeneratedData(self.env, self.generate, self.size, seed, self._physics(stage))
