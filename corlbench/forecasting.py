@@ -25,12 +25,14 @@ class Forecaster(abc.ABC):
     def at(self, past: Tensor, future: Tensor) -> Weigh:
         """Prepare to forecast the mean at the times `future` from observations at `past`, all float64 in [0, 1)."""
 
-    def weigher(self, numbers: Array, elapsed: int, ahead: int) -> Weigh:
-        return self.at(*scaled_times(numbers, elapsed, ahead))
+    def slopes(self, past: Tensor, future: Tensor, values: Tensor) -> Callable[[Tensor], Tensor]:
+        """From confidences to the forecast's derivative in each. Override it only if a closed form is faster."""
+        weigh = self.at(past, future)
+        return torch.func.grad(lambda confidence: (weigh(confidence) * values).sum())
 
     def weights(self, numbers: Array, elapsed: int, ahead: int = 1) -> Tensor:
         """The weights of equally trusted observations."""
-        return self.weigher(numbers, elapsed, ahead)(torch.ones(len(numbers), dtype=torch.float64))
+        return self.at(*scaled_times(numbers, elapsed, ahead))(torch.ones(len(numbers), dtype=torch.float64))
 
 
 def scaled_times(numbers: Array, elapsed: int, ahead: int) -> tuple[Tensor, Tensor]:

@@ -47,7 +47,10 @@ def _scale_model(model: Any, physics: Physics, nominal: dict[str, Any]) -> None:
 
 def _scale_attributes(raw: Any, physics: Physics, nominal: dict[str, Any]) -> None:
     attributes = vars(type(raw)) | vars(raw)
-    known = [name for name, value in attributes.items() if type(value) in (int, float) and not name.startswith("_")]
+    numbers = {
+        name for name, value in attributes.items() if isinstance(value, int | float) and not isinstance(value, bool)
+    }
+    known = {name for name in numbers if not name.startswith("_")} - {"total_mass", "polemass_length"}
     for name, factor in physics.items():
         if name not in known:
             raise unknown("parameter", name, known)

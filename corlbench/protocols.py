@@ -97,6 +97,8 @@ class Cost:
     flops_per_update: float = 0.0
     weights: int = 0
     bytes: int = 0
+    stack: int | None = None
+    """The most seeds worth stacking on a CPU. None decides from `weights`."""
     seconds: float | None = None
     """For the whole stream, from a method whose own loop takes no notice of the budget's updates."""
 

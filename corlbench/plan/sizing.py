@@ -92,8 +92,8 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) 
             f"it needs about {needed / 1e9:,.1f} GB of memory ({fixed / 1e9:,.1f} GB for data and the process), "
             f"and this {setup.device} can give {available / 1e9:,.1f} GB"
         )
-    if setup.device == "cpu" and cost.weights:
-        most = min(most, _CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
+    if setup.device == "cpu" and (cost.stack or cost.weights):
+        most = min(most, cost.stack or min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights)))
     # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
     # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
     width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)

@@ -41,7 +41,9 @@ def add_legend(figure: Figure) -> Figure:
     if entries:
         columns = 1 if max(map(len, entries)) > 55 else 2
         figure.set_figheight(figure.get_figheight() + 0.2 * max(0, len(entries) / columns - 3))
-        legend = figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns, frameon=False)
+        legend = figure.legend(
+            list(entries.values()), list(entries), loc="outside lower center", ncols=columns, frameon=False
+        )
         for label in legend.get_texts():
             label.set_parse_math(False)
     return figure

@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 
 import attrs
 import torch
@@ -26,17 +27,34 @@ class Regression(cb.Forecaster):
 
     def at(self, past: Tensor, future: Tensor) -> cb.Weigh:
         basis, target = self.design(past, future)
-        size = len(target)
-        # ΦᵀΛΦ is linear in the confidences, so for all seeds it is one product with these.
-        outer = (basis[:, :, None] * basis[:, None] + RIDGE * torch.eye(size)).flatten(1)
-        transposed = basis.T.contiguous()
+        products = _products(basis)
 
         def weigh(confidence: Tensor) -> Tensor:
-            gram = (confidence @ outer).unflatten(-1, (size, size))
-            solved, _ = torch.linalg.solve_ex(gram, target.expand(gram.shape[:-1]))  # one seed cannot stop the rest
-            return confidence * (solved @ transposed)
+            gram = (confidence @ products).unflatten(-1, (len(target), -1))
+            return confidence * (torch.linalg.inv_ex(gram).inverse @ target @ basis.T)
 
         return weigh
+
+    def slopes(self, past: Tensor, future: Tensor, values: Tensor) -> Callable[[Tensor], Tensor]:
+        """φ̄(ΦᵀΛΦ)⁻¹φ_i times the i-th residual. NumPy has a fifth of torch's overhead on arrays this small."""
+        basis, target = self.design(past, future)
+        products, rows, future_row, y = _products(basis), basis.T.contiguous().numpy(), target.numpy(), values.numpy()
+
+        def slopes(confidence: Tensor) -> Tensor:
+            gram = (confidence @ products).view(len(y), len(rows), -1)
+            inverse = torch.linalg.inv_ex(gram).inverse.numpy()
+            fit = (inverse @ ((confidence.numpy() * y) @ rows.T)[..., None])[..., 0]
+            return torch.from_numpy((inverse @ future_row @ rows) * (y - fit @ rows))
+
+        return slopes
+
+
+def _products(basis: Tensor) -> Tensor:
+    """ΦᵀΛΦ is linear in the confidences, so for all seeds it is one product with these.
+
+    It is inverted with `inv_ex`, which never raises: one seed cannot stop the rest.
+    """
+    return (basis[:, :, None] * basis[:, None] + RIDGE * torch.eye(basis.shape[1])).flatten(1).T.contiguous().T
 
 
 @attrs.frozen(kw_only=True)

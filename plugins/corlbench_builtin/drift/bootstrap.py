@@ -15,10 +15,11 @@ class WildBootstrap:
         self._fit = torch.linalg.pinv(basis)
         self._weights = target @ self._fit
 
-    def lower_quantile(self, estimates: Tensor, level: float) -> Tensor:
-        """The percentile bound. Its gradient passes through the selected resample."""
+    def quantile_weights(self, estimates: Tensor, level: float) -> Tensor:
+        """The percentile bound is Σ w·Y for these w, which belong to the resample that lies at the quantile."""
         shifts = (self._residuals(estimates) * self._weights) @ self._signs
-        return estimates @ self._weights + shifts.kthvalue(max(1, int(level * shifts.shape[1])), 1).values
+        selected = shifts.kthvalue(max(1, int(level * shifts.shape[1])), 1).indices
+        return self._weights + self._residuals(self._signs.T[selected] * self._weights)
 
     def interval(self, estimates: Tensor, level: float) -> tuple[Tensor, Tensor]:
         """The bootstrap-t interval, with `level`/2 beyond each end."""

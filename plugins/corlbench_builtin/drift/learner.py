@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -13,10 +13,11 @@ from torch import Tensor
 
 import corlbench as cb
 from corlbench_builtin.drift.history import History
-from corlbench_builtin.drift.policy import Likelihood, StackedPolicy
+from corlbench_builtin.drift.likelihood import Likelihood, Slopes
+from corlbench_builtin.drift.policy import StackedPolicy
 
-Objective = Callable[[Tensor], Tensor]
-"""From log-ratios [seeds, horizon, episodes] to what each seed maximises."""
+_STACK_FLOATS = 8_000_000
+"""Stacking saves overhead until a step's arrays outgrow the cache."""
 
 
 @attrs.frozen(kw_only=True)
@@ -50,14 +51,15 @@ class PolicyGradient(cb.Method):
             raise cb.InputError(f"it needs Discrete actions or a bounded Box, and the stream has {actions}")
 
     def cost(self, setup: cb.Setup) -> cb.Cost:
-        spec, policy = setup.spec, StackedPolicy(setup.spec, self.width, self.std)
+        spec = setup.spec
         rows = self.episodes_used(setup.stages) * (spec.horizon or 1)
         tabular = isinstance(spec.observation_space, gym.spaces.Discrete)
         floats = 10 if tabular else 10 + spec.observation_size + self.width + 3 * spec.action_size
-        seconds = setup.stages * self.steps / self.update_every * (1e-5 + rows * floats * 1e-9)
-        # A tabular policy is bound by overhead, and declaring no weights puts all its seeds in one stack.
+        seconds = setup.stages * self.steps / self.update_every * (1e-5 + rows * floats * 4e-10)
         stored = setup.stages * (spec.horizon or 1) * (spec.observation_size + spec.action_size + 4)
-        return cb.Cost(weights=0 if tabular else policy.count, bytes=16 * (rows * floats + stored), seconds=seconds)
+        return cb.Cost(
+            stack=max(1, _STACK_FLOATS // (rows * floats)), bytes=16 * (rows * floats + stored), seconds=seconds
+        )
 
     def episodes_used(self, played: int) -> int:
         return played
@@ -88,14 +90,11 @@ class StackedLearner(cb.Learner):
         if self.history.count // self._settings.update_every > period:
             self.update()
 
-    def ascend(self, likelihood: Likelihood, objective: Objective) -> None:
+    def ascend(self, likelihood: Likelihood, slopes: Slopes) -> None:
         """RMSprop with PyTorch's defaults, on the objective plus the entropy bonus."""
         weights, mean_square = self.state["weights"], self.state["mean_square"]
-        leaf = weights.detach().requires_grad_()
         for _ in range(self._settings.steps):
-            log_ratios, entropy = likelihood(leaf)
-            total = objective(log_ratios).add(entropy, alpha=self._settings.entropy)
-            (gradient,) = torch.autograd.grad(total.sum(), leaf)
+            gradient = likelihood.gradient(weights, slopes, self._settings.entropy)
             mean_square.lerp_(gradient.square(), 0.01)
             weights.addcdiv_(gradient * self._rates, mean_square.sqrt().add_(1e-8))
 

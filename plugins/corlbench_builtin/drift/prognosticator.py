@@ -9,9 +9,18 @@ import torch
 from torch import Tensor
 
 import corlbench as cb
-from corlbench_builtin.drift.estimators import confidence, discounted, per_decision
-from corlbench_builtin.drift.learner import Objective, PolicyGradient, StackedLearner
+from corlbench_builtin.drift.estimators import (
+    confidence,
+    discounted,
+    per_decision,
+    per_decision_slopes,
+    weighted_slopes,
+)
+from corlbench_builtin.drift.learner import PolicyGradient, StackedLearner
+from corlbench_builtin.drift.likelihood import Likelihood, Slopes
 from corlbench_builtin.forecasters import Constant, Fourier
+
+Times = tuple[Tensor, Tensor]
 
 
 @attrs.frozen(kw_only=True)
@@ -24,9 +33,12 @@ class Forecasting(PolicyGradient):
     def learner(self, setup: cb.Setup) -> cb.Learner:
         return ForecastingLearner(self, setup)
 
-    def objective(self, weigh: cb.Weigh, rewards: Tensor) -> Objective:
-        weighted = rewards * weigh(torch.ones_like(rewards[0, 0]))
-        return lambda log_ratios: per_decision(log_ratios, weighted, self.clip).sum(1)
+    def forecast(self, times: Times, rewards: Tensor, log_ratios: Tensor) -> Tensor:
+        return per_decision(log_ratios, rewards, self.clip) @ self.forecaster.at(*times)(torch.ones_like(times[0]))
+
+    def slopes(self, times: Times, rewards: Tensor) -> Slopes:
+        weighted = (rewards * self.forecaster.at(*times)(torch.ones_like(times[0]))).float()
+        return lambda log_ratios: per_decision_slopes(log_ratios, weighted, self.clip)
 
     def ready(self, played: int) -> bool:
         return played > self.forecaster.unknowns
@@ -49,9 +61,12 @@ class ProWLS(Forecasting):
 
     forecaster: cb.Forecaster = Fourier(terms=3)
 
-    def objective(self, weigh: cb.Weigh, rewards: Tensor) -> Objective:
-        returns = rewards.sum(1)
-        return lambda log_ratios: (weigh(confidence(log_ratios, self.clip)) * returns).sum(1)
+    def forecast(self, times: Times, rewards: Tensor, log_ratios: Tensor) -> Tensor:
+        return (self.forecaster.at(*times)(confidence(log_ratios, self.clip)[0]) * rewards.sum(1)).sum(1)
+
+    def slopes(self, times: Times, rewards: Tensor) -> Slopes:
+        of_confidence = self.forecaster.slopes(*times, rewards.sum(1))
+        return lambda log_ratios: weighted_slopes(log_ratios, self.clip, of_confidence)
 
 
 @attrs.frozen(kw_only=True)
@@ -83,10 +98,10 @@ class ForecastingLearner(StackedLearner):
         if not method.ready(count):
             return
         numbers = np.arange(count - method.episodes_used(count), count)
-        played, weigh = self.history.rollouts(numbers), method.forecaster.weigher(numbers, count, method.update_every)
-        likelihood = self.policy.likelihood(played)
-        self.ascend(likelihood, method.objective(weigh, discounted(played, method.discount)))
-        self.state["forecast"] = method.objective(weigh, discounted(played, 1))(likelihood(self.deployed)[0])
+        played, times = self.history.rollouts(numbers), cb.scaled_times(numbers, count, method.update_every)
+        likelihood = Likelihood(self.policy, played)
+        self.ascend(likelihood, method.slopes(times, discounted(played, method.discount)))
+        self.state["forecast"] = method.forecast(times, discounted(played, 1), likelihood.log_ratios(self.deployed))
 
     def measurements(self, probe: cb.Stage | None) -> Mapping[str, cb.Array]:
         return {**super().measurements(probe), "forecast": self.state["forecast"].numpy()}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 import corlbench as cb
 from corlbench_builtin.drift.bootstrap import WildBootstrap
-from corlbench_builtin.drift.estimators import discounted, per_decision
-from corlbench_builtin.drift.learner import Objective, PolicyGradient, StackedLearner
-from corlbench_builtin.drift.policy import Likelihood
+from corlbench_builtin.drift.estimators import discounted, per_decision, per_decision_slopes
+from corlbench_builtin.drift.learner import PolicyGradient, StackedLearner
+from corlbench_builtin.drift.likelihood import Likelihood
 from corlbench_builtin.forecasters import Fourier, Regression
 
-_UNCLIPPED = 1e30
+_UNCLIPPED = 1e12
 """Clipping would bias the bounds, so this only keeps long horizons finite."""
 
 
@@ -66,22 +66,29 @@ class SafeLearner(StackedLearner):
         search, test = np.flatnonzero(for_search), np.flatnonzero(~for_search)
         if count < method.warm_up or len(search) <= method.forecaster.unknowns:
             return
-        likelihood, estimate, searching = self._evidence(search, method.search_resamples)
-        self.ascend(likelihood, lambda log_ratios: searching.lower_quantile(estimate(log_ratios), method.risk))
-        likelihood, estimate, testing = self._evidence(test, method.test_resamples)
-        lower, _ = testing.interval(estimate(likelihood(self.state["weights"])[0]), method.risk)
-        _, upper = testing.interval(estimate(likelihood(self._safe)[0]), method.risk)
+        self._search(*self._evidence(search, method.search_resamples))
+        likelihood, rewards, bootstrap = self._evidence(test, method.test_resamples)
+        (lower, _), (_, upper) = (
+            bootstrap.interval(per_decision(likelihood.log_ratios(weights), rewards, _UNCLIPPED), method.risk)
+            for weights in (self.state["weights"], self._safe)
+        )
         self.state["passed"] = lower > upper
+
+    def _search(self, likelihood: Likelihood, rewards: Tensor, bootstrap: WildBootstrap) -> None:
+        def slopes(log_ratios: Tensor) -> Tensor:
+            weights = bootstrap.quantile_weights(per_decision(log_ratios, rewards, _UNCLIPPED), self._method.risk)
+            return per_decision_slopes(log_ratios, rewards * weights[:, None], _UNCLIPPED)
+
+        self.ascend(likelihood, slopes)
 
     def measurements(self, probe: cb.Stage | None) -> Mapping[str, cb.Array]:
         return {**super().measurements(probe), "deployed": self.state["passed"].numpy()}
 
-    def _evidence(self, numbers: cb.Array, resamples: int) -> tuple[Likelihood, Objective, WildBootstrap]:
+    def _evidence(self, numbers: cb.Array, resamples: int) -> tuple[Likelihood, Tensor, WildBootstrap]:
         method, count = self._method, self.history.count
         assert isinstance(method.forecaster, Regression)
         played = self.history.rollouts(numbers)
-        rewards = discounted(played, method.discount)
         basis, target = method.forecaster.design(*cb.scaled_times(numbers, count, method.update_every))
         heads = cb.random_generator("signs", count, resamples).integers(2, size=(len(numbers), resamples), dtype=bool)
         bootstrap = WildBootstrap(basis, target, torch.from_numpy(heads).double() * 2 - 1)
-        return self.policy.likelihood(played), lambda ratios: per_decision(ratios, rewards, _UNCLIPPED), bootstrap
+        return Likelihood(self.policy, played), discounted(played, method.discount), bootstrap

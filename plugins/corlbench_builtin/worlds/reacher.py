@@ -63,16 +63,18 @@ def action_values(cells: tuple[tuple[int, ...], ...]) -> list[cb.Array]:
     size = len(_GRID)
     goal = np.zeros((size, size), bool)
     goal[np.ix_(*cells)] = True
-    # Along each axis, a move and a slip are matrices of chances between cells. What a row lacks hits the wall.
+    # Along each axis, a slip is a matrix of chances between cells. What a row lacks hits the wall.
     offsets = _GRID - _GRID[:, None]
     slip = (np.diff(np.clip([offsets - _CELL / 2, offsets + _CELL / 2], 0, SLIP_SIZE), axis=0)[0] / SLIP_SIZE).astype(
         "f"
     )
-    shifts = np.array([[np.eye(size, k=_CELLS_PER_MOVE * axis, dtype="f") for axis in way] for way in DIRECTIONS])
-    along_x, along_y = shifts[:, 0], shifts[:, 1].swapaxes(1, 2)
+    corners = _CELLS_PER_MOVE * (1 + DIRECTIONS)
+    walled = np.zeros((len(DIRECTIONS), *[size + 2 * _CELLS_PER_MOVE] * 2), "f")
 
     def after_move(values: cb.Array) -> cb.Array:
-        return (1 - SLIP_CHANCE) * (along_x @ values @ along_y) + SLIP_CHANCE * (slip @ values @ slip.T)
+        walled[:, _CELLS_PER_MOVE:-_CELLS_PER_MOVE, _CELLS_PER_MOVE:-_CELLS_PER_MOVE] = values
+        moved = np.stack([own[x : x + size, y : y + size] for own, (x, y) in zip(walled, corners, strict=True)])
+        return (1 - SLIP_CHANCE) * moved + SLIP_CHANCE * (slip @ values @ slip.T)
 
     blocked = 1 - after_move(np.ones((size, size), "f"))
     later, tables = np.zeros((size, size), "f"), []
