@@ -156,8 +156,8 @@ class Gaussian:
 
     def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
         density = -0.5 * noise.square() - self.log_std - 0.5 * math.log(2 * math.pi)
-        if self.squashed:  # log(1 − tanh²), in a form that stays finite
-            density = density - 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
+        if self.squashed:  # log(1 − tanh²), in a form that stays finite and, unlike softplus, vectorises
+            density = density - 2 * (math.log(2) - raw.abs() - (1 + (-2 * raw.abs()).exp()).log())
         return density.sum(-1)
 
 

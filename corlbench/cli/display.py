@@ -69,7 +69,7 @@ def _figure(mean: float, high: float, scale: float) -> str:
     if math.isnan(mean):
         return "–"
     decimals = 0 if scale >= 100 else 1 if scale >= 10 else 3
-    return f"{mean:,.{decimals}f}" + ("" if math.isnan(high) else f" ± {high - mean:,.{decimals}f}")
+    return f"{mean:z,.{decimals}f}" + ("" if math.isnan(high) else f" ± {high - mean:,.{decimals}f}")
 
 
 def _duration(seconds: float) -> str:

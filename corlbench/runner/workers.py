@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 import psutil
+import tqdm
 from loky.backend import get_context
 
 from corlbench.plan.jobs import Job
@@ -116,6 +117,8 @@ class _Forward(logging.Handler):
 
 def _serve(connection: Connection, parent: int) -> None:
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
+    # The compiler uses tqdm, whose default lock is a named semaphore that a killed worker would leak.
+    tqdm.tqdm.set_lock(threading.RLock())
     logging.getLogger("corlbench").handlers = [_Forward(connection)]
     try:
         while True:

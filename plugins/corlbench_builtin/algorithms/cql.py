@@ -35,8 +35,10 @@ class CQL(SACN):
             nets.actor(batch.observation).sample(batch.noise["here"].transpose(0, 1)),
             nets.actor(batch.next_observation).sample(batch.noise["next"].transpose(0, 1)),
         ]
-        actions, log_density = (torch.cat(column) for column in zip(*proposals, strict=True))
-        observations = batch.observation.repeat(len(actions), 1)
-        proposed_q = nets.critic(observations, actions.flatten(0, 1)).unflatten(1, log_density.shape)
-        gap = (proposed_q - log_density).logsumexp(1) - nets.critic(batch.observation, batch.action)
+        observations = batch.observation.repeat(self.samples, 1)
+        corrected_q = [  # a pass for each source, whose activations are then more often in the cache
+            nets.critic(observations, actions.flatten(0, 1)).unflatten(1, log_density.shape) - log_density
+            for actions, log_density in proposals
+        ]
+        gap = torch.cat(corrected_q, 1).logsumexp(1) - nets.critic(batch.observation, batch.action)
         return super().critic_loss(nets, batch) + self.conservatism * gap.sum(0)
