@@ -16,7 +16,7 @@ from corlbench.scenario.combinations import Combination, short_labels
 from corlbench.settings import format_settings
 
 _MAX_STREAMS, _MAX_POINTS = 6, 100
-_PROBES = {"probe_q": "Mean Q on the probed stage's data", "probe_v": "Mean V on the probed stage's data"}
+_PROBES = {"probe_q": "Q on the probed data", "probe_v": "V on the probed data"}
 
 
 def plot_returns(name: str, records: pd.DataFrame, ranked: Sequence[Combination]) -> Figure:

@@ -57,7 +57,7 @@ def plot_weights(name: str, combinations: Sequence[Combination]) -> Figure | Non
     # A short window's weights tower over the lobes of the others, so small weights get a scale of their own.
     typical = 1 / max(map(len, curves.values()))
     if max(weights.max() for weights in curves.values()) > 50 * typical:
-        axes.set_yscale("asinh", linear_width=5 * typical)
+        axes.set_yscale("asinh", linear_width=2 * typical)
     axes.set(
         xlabel="Episode" if combinations[0].stream.spec.on_policy else "Stage", ylabel="Weight in the last forecast"
     )

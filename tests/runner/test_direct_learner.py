@@ -74,13 +74,13 @@ class Plugin:
 
     @cb.hookimpl
     def corlbench_metrics(self):
-        return {"regret": cb.Metric(lambda rows: (rows["oracle"] - rows["return"]).mean(), higher_is_better=False)}
+        return {"shortfall": cb.Metric(lambda rows: (rows["oracle"] - rows["return"]).mean(), higher_is_better=False)}
 
 
 def run(out, **options):
     scenario = {
         "algorithms": [{"name": "online", "sweep": {"rate": [0, 4]}}],
-        "metrics": ["regret"],
+        "metrics": ["shortfall"],
         "stream": {"kind": "swapping", "episodes": 200},
         "evaluation": {"episodes": 10},
     }
@@ -90,7 +90,7 @@ def run(out, **options):
 def test_it_tracks_the_drift_through_the_same_runner_and_leaderboard(tmp_path):
     board = run(tmp_path).leaderboard
     assert board["params"].tolist() == ["rate=4", "rate=0"]
-    assert board["regret"][0] < 0.25 and board["regret"][1] == 0.5
+    assert board["shortfall"][0] < 0.25 and board["shortfall"][1] == 0.5
 
 
 def test_methods_and_streams_that_do_not_fit_are_refused(tmp_path):
