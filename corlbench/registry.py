@@ -65,14 +65,19 @@ class Registry:
                 raise InputError(f"plugin {owner}: {_problem(error)}") from None
             self._add(owner, offered)
 
+    def spelling(self, kind: str, name: str) -> str:
+        """The registered name that differs from `name` at most in letter case, or else `name` itself."""
+        return next((known for known in self.entries[kind] if known.lower() == name.lower()), name)
+
     def get(self, kind: str, name: str) -> Any:
+        name = self.spelling(kind, name)
         if name not in self.entries[kind]:
             raise unknown(kind, name, self.entries[kind])
         return self.entries[kind][name].value
 
     def _add(self, owner: str, offered: list[tuple[str, str, object]]) -> None:
         for kind, name, value in offered:
-            if taken := self.entries[kind].get(name):
+            if taken := self.entries[kind].get(self.spelling(kind, name)):
                 raise InputError(
                     f"the {kind} name {name!r} is registered by both {taken.owner} and {owner}. "
                     "Rename or uninstall one of them."

@@ -87,7 +87,7 @@ def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[V
 
 
 def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
-    names = [name.strip() for name in entry.pop("name").split("+")]
+    names = entry.pop("name").split("+")
     classes = {name: registry.get("strategy", name) for name in names}
     if len(classes) < len(names):
         raise InputError(f"{'+'.join(names)} names a strategy twice")

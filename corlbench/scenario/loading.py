@@ -21,6 +21,7 @@ from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import build, convert
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
+_KINDS = {"algorithms": "algorithm", "strategies": "strategy", "metrics": "metric"}
 
 
 @attrs.frozen
@@ -51,13 +52,16 @@ def load(
     else:
         origin, path = os.fspath(source), _locate(os.fspath(source), registry)
         table, folder = read(path, registry)
+    _respell(table, registry)
     for key, wanted in {"algorithms": algorithms, "strategies": strategies}.items():
         if wanted:
-            overrides.select(table, key, [wanted] if isinstance(wanted, str) else wanted)
+            entries = [wanted] if isinstance(wanted, str) else wanted
+            overrides.select(table, key, [_respelt(entry, _KINDS[key], registry) for entry in entries])
     if seeds is not None:
         table["seeds"] = seeds if isinstance(seeds, int) else list(seeds)
     for key, value in (settings or {}).items():
         overrides.assign(table, key, value)
+    _respell(table, registry)
     with at(origin):
         file = build(ScenarioFile, table)
         with at("metrics"):
@@ -90,6 +94,21 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
     return functools.reduce(_merged, (table for table, _ in layers)), (folders or [path.resolve().parent])[-1]
 
 
+def _respell(table: dict[str, Any], registry: Registry) -> None:
+    """Write names as they are registered, so that "IQL" gives the same row as "iql"."""
+    for key, kind in _KINDS.items():
+        if isinstance(table.get(key), list | tuple):
+            table[key] = [_respelt(entry, kind, registry) for entry in table[key]]
+
+
+def _respelt(entry: Any, kind: str, registry: Registry) -> Any:
+    if isinstance(entry, Mapping) and "name" in entry:
+        return {**entry, "name": _respelt(entry["name"], kind, registry)}
+    if isinstance(entry, str):
+        return "+".join(registry.spelling(kind, name.strip()) for name in entry.split("+"))
+    return entry
+
+
 def _parse(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -119,7 +138,7 @@ def _locate(name: str, registry: Registry, folder: Path = Path()) -> Path:
     path = folder / Path(name).expanduser()
     if path.is_file():
         return path
-    if name in registry.entries["scenario"]:
+    if registry.spelling("scenario", name) in registry.entries["scenario"]:
         return registry.get("scenario", name)
     if path.is_dir():
         raise InputError(f"{path} is a folder, not a scenario file")

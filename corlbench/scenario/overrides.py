@@ -50,16 +50,17 @@ def _assign_to_entries(table: Table, path: list[str], value: object) -> None:
     for key in ("algorithms", "strategies"):
         entries = table[key] if isinstance(table.get(key), list) else []
         for position, entry in enumerate(entries):
-            components = str(name_of(entry)).replace(" ", "").split("+")
+            components = str(name_of(entry)).split("+")
             names.update(components)
-            if path[0] not in components:
+            owner = next((name for name in components if name.lower() == path[0].lower()), None)
+            if owner is None:
                 continue
             if len(path) == 1:
                 raise InputError(f"name one of its settings: {path[0]}.SETTING=VALUE")
             entries[position] = entry = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
-            own_path = path if len(components) > 1 else path[1:]
+            own_path = [owner, *path[1:]] if len(components) > 1 else path[1:]
             _put(entry, own_path, value)
-    if path[0] not in names:
+    if path[0].lower() not in map(str.lower, names):
         raise unknown("key", path[0], [*setting_names(ScenarioFile), *names])
 
 

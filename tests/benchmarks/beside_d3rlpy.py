@@ -75,7 +75,8 @@ def scores(peer, name, width, seeds, updates, folder):
         "budget.updates_per_stage": updates,
         "evaluation.episodes": 10,
     }
-    ours = cb.run(QUICK.origin, folder, algorithms=[name], strategies=["naive"], seeds=seeds, set=settings, workers=1)
+    chosen = {"algorithms": [name], "strategies": ["naive"], "seeds": seeds, "set": settings}
+    ours = cb.run("dicorl-halfcheetah", folder, workers=1, progress=False, **chosen)
     theirs = []
     for seed in range(seeds):
         peer.ask("build", seed=seed, name=name, **training)

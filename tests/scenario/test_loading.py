@@ -37,7 +37,7 @@ def write(tmp_path):
         ("seeds = 2", "seeds = 60_000", "limited to 100,000"),
         ("seeds = 2", "seeds = = 2", "invalid TOML: Invalid value (at line 2"),
         ('"tiny"', '"../up"', "name: '../up' must start with a letter"),
-        ('["iql"]', '["IQL"]', "algorithms: item 1: unknown algorithm 'IQL'. Did you mean 'iql'?"),
+        ('["iql"]', '["iqll"]', "algorithms: item 1: unknown algorithm 'iqll'. Did you mean 'iql'?"),
         ('["iql"]', '"iql"', "algorithms: expected a list, not 'iql'"),
         ('["iql"]', '["iql", "iql"]', "item 2: 'iql' is listed twice"),
         ('"iql"', '{ name = "iql", expectil = 0.9 }', "iql: unknown key 'expectil'. Did you mean 'expectile'?"),
@@ -161,3 +161,12 @@ def test_every_shipped_scenario_can_be_planned(name, monkeypatch):
     monkeypatch.setattr(cb.Algorithm, "cost", lambda self, setup: cb.Cost())
     plan = api.make_plan(name, (), (), None, None, "cpu", ())
     assert plan.scenario.file.name == name and plan.scenario.file.description
+
+
+def test_the_letter_case_of_names_does_not_matter(write):
+    text = PENDULUM.replace('"iql"', '{ name = "IQL", expectile = 0.9 }').replace('"datasets"', '"Datasets"')
+    changes = {"metrics": ["LST"], "EWC.strength": 3}
+    scenario = load(write(text), REGISTRY, algorithms=["Iql"], strategies=["Replay + EWC"], settings=changes)
+    assert [c.row for c in scenario.combinations] == [("iql", "replay+ewc", "expectile=0.9 ewc.strength=3")]
+    assert list(scenario.metrics) == ["lst"]
+    assert load("Recommender", REGISTRY).file.name == "recommender"
