@@ -38,7 +38,7 @@ class Spec:
     on_policy: bool = False
     """Whether stages are `Rollouts` of the learner's own policy, as opposed to fixed `Episodes`."""
     horizon: int | None = None
-    """The length to which `Rollouts` are padded."""
+    """The most steps in an episode, where known. `Rollouts` are padded to it."""
 
     @property
     def observation_size(self) -> int:

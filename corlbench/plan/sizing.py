@@ -108,8 +108,10 @@ def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
     if not stage_sizes:
         return 0
     needs, total = needs_of(setup.strategies), sum(stage_sizes)
-    limit = total if "all_data" in needs else setup.budget.memory_transitions or total
-    remembered = min(limit, total) if "memory" in needs else 0
+    remembered = total if "memory" in needs else 0
+    if "all_data" not in needs:
+        in_trajectories = (setup.budget.memory_trajectories or total) * (setup.spec.horizon or total)
+        remembered = min(remembered, setup.budget.memory_transitions or total, in_trajectories)
     # Datasets as loaded take about half the room of packed rows, which repeat each observation and action.
     return 4 * row_size(setup.spec) * (total // 2 + _COPIES_OF_A_STAGE * (max(stage_sizes) + remembered))
 

@@ -170,3 +170,13 @@ def test_the_letter_case_of_names_does_not_matter(write):
     assert [c.row for c in scenario.combinations] == [("iql", "replay+ewc", "expectile=0.9 ewc.strength=3")]
     assert list(scenario.metrics) == ["lst"]
     assert load("Recommender", REGISTRY).file.name == "recommender"
+
+
+def test_a_budget_in_trajectories_bounds_the_memory_estimate(write):
+    def estimate(budget):
+        settings = {"stream.stages.1.transitions": 1_000_000, "budget": budget}
+        (sizing,) = api.make_plan(write(), (), ["replay"], None, settings, "cpu", ()).sizings.values()
+        return sizing.bytes
+
+    in_trajectories = estimate({"memory_trajectories": 5})  # Pendulum's have 200 steps
+    assert in_trajectories == estimate({"memory_transitions": 1000}) < estimate({"memory_transitions": 500_000})

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import attrs
+import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
@@ -79,7 +80,7 @@ class DatasetStream(cb.Stream):
     def spec(self) -> cb.Spec:
         with cb.at("env"):
             env = cb.make_env(self.env)
-        return cb.Spec(env.observation_space, env.action_space)
+        return offline_spec(env)
 
     @property
     def columns(self) -> Sequence[str]:
@@ -137,6 +138,11 @@ class DatasetStream(cb.Stream):
 
     def _placed_sources(self) -> Iterator[tuple[str, Source]]:
         return ((f"stages: item {number}", source) for number, source in enumerate(self.stages, 1))
+
+
+def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:
+    assert env.spec is not None
+    return cb.Spec(env.observation_space, env.action_space, horizon=env.spec.max_episode_steps)
 
 
 def locate_behaviour(behaviour: str, folder: Path) -> str:

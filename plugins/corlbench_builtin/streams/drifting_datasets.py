@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 import corlbench as cb
-from corlbench_builtin.streams.datasets import describe_data, locate_behaviour
+from corlbench_builtin.streams.datasets import describe_data, locate_behaviour, offline_spec
 from corlbench_builtin.worlds.schedules import Drift, physics_at
 
 
@@ -36,7 +36,7 @@ class DriftingDatasets(cb.Stream):
             env = cb.make_env(self.env)
         with cb.at("drift"):
             cb.set_physics(env, self._physics(1))
-        return cb.Spec(env.observation_space, env.action_space)
+        return offline_spec(env)
 
     @property
     def columns(self) -> Sequence[str]:
