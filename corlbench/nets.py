@@ -100,10 +100,17 @@ class MLP(nn.Module):
 class Critic(nn.Module):
     """Q(s, a) as [members, rows]."""
 
-    def __init__(self, spec: Spec, hidden: Sequence[int], members: int = 2, layer_norm: bool = False) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        hidden: Sequence[int],
+        members: int = 2,
+        layer_norm: bool = False,
+        head_bound: float | None = 3e-3,
+    ) -> None:
         super().__init__()
         inputs = spec.observation_size + spec.action_size
-        self.mlp = MLP(inputs, hidden, 1, members=members, layer_norm=layer_norm, head_bound=3e-3)
+        self.mlp = MLP(inputs, hidden, 1, members=members, layer_norm=layer_norm, head_bound=head_bound)
 
     def forward(self, observation: Tensor, action: Tensor, members: slice = ALL) -> Tensor:
         """`action` is [rows, size], or [members, rows, size] to give each member its own."""

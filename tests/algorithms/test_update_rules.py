@@ -215,3 +215,8 @@ def test_one_update_follows_the_equations(case):
     for key in [key for key in expected if key.endswith("target")]:
         tracked = 0.995 * expected[key] + 0.005 * expected[key.replace("target", "weights")]
         np.testing.assert_allclose(executor.state[key][0], tracked, atol=1e-6)
+
+
+def test_td3bc_starts_its_critics_as_pytorch_would():
+    head = algorithm("td3bc", hidden=(256, 256)).parts(SPEC)["critic"].module.mlp.head.weight
+    assert head.std().item() == pytest.approx(torch.nn.Linear(256, 100).weight.std().item(), rel=0.15)

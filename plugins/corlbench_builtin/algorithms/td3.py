@@ -19,8 +19,11 @@ class TD3(ActorCritic):
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
         return {
             "actor": cb.Part("actor", cb.DeterministicActor(spec, self.hidden)),
-            "critic": cb.Part("critic", cb.Critic(spec, self.hidden, layer_norm=self.layer_norm)),
+            "critic": cb.Part("critic", self.critic(spec)),
         }
+
+    def critic(self, spec: cb.Spec) -> cb.Critic:
+        return cb.Critic(spec, self.hidden, layer_norm=self.layer_norm)
 
     def noise(self, spec: cb.Spec) -> dict[str, cb.Noise]:
         return {"target": cb.Noise((spec.action_size,))}

@@ -11,6 +11,10 @@ class TD3BC(TD3):
 
     alpha: float = attrs.field(default=2.5, validator=cb.between(0))
 
+    def critic(self, spec: cb.Spec) -> cb.Critic:
+        # PyTorch's default head, as in the original. One that starts near zero learns a clearly worse policy.
+        return cb.Critic(spec, self.hidden, layer_norm=self.layer_norm, head_bound=None)
+
     def actor_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
         action = nets.actor(batch.observation)
         first_q = nets.critic(batch.observation, action, slice(1)).squeeze(0)
