@@ -86,6 +86,7 @@ def _compile_to_library(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
         if not library.exists():
             from torch._inductor import aot_compile
 
+            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
             with (
                 tempfile.TemporaryDirectory() as workshop,
                 atomic(library) as draft,
