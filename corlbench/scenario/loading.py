@@ -61,7 +61,7 @@ def load(
         table["seeds"] = seeds if isinstance(seeds, int) else list(seeds)
     for key, value in (settings or {}).items():
         overrides.assign(table, key, value)
-    _respell(table, registry)
+        _respell(table, registry)  # the next setting may be for a name that this one brought
     with at(origin):
         file = build(ScenarioFile, table)
         with at("metrics"):

@@ -46,22 +46,22 @@ def assign(table: Table, key: str, value: object) -> None:
 
 
 def _assign_to_entries(table: Table, path: list[str], value: object) -> None:
-    names = set()
+    names: dict[str, str] = {}
+    wanted = path[0].lower()
     for key in ("algorithms", "strategies"):
         entries = table[key] if isinstance(table.get(key), list) else []
         for position, entry in enumerate(entries):
-            components = str(name_of(entry)).split("+")
-            names.update(components)
-            owner = next((name for name in components if name.lower() == path[0].lower()), None)
-            if owner is None:
+            components = {name.lower(): name for name in str(name_of(entry)).split("+")}
+            names |= components
+            if wanted not in components:
                 continue
             if len(path) == 1:
                 raise InputError(f"name one of its settings: {path[0]}.SETTING=VALUE")
             entries[position] = entry = dict(entry) if isinstance(entry, Mapping) else {"name": entry}
-            own_path = [owner, *path[1:]] if len(components) > 1 else path[1:]
+            own_path = [components[wanted], *path[1:]] if len(components) > 1 else path[1:]
             _put(entry, own_path, value)
-    if path[0].lower() not in map(str.lower, names):
-        raise unknown("key", path[0], [*setting_names(ScenarioFile), *names])
+    if wanted not in names:
+        raise unknown("key", path[0], [*setting_names(ScenarioFile), *names.values()])
 
 
 def _put(holder: Any, path: list[str], value: object) -> None:

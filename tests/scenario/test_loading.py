@@ -172,6 +172,11 @@ def test_the_letter_case_of_names_does_not_matter(write):
     assert load("Recommender", REGISTRY).file.name == "recommender"
 
 
+def test_a_setting_reaches_a_spaced_name_from_an_earlier_setting(write):
+    scenario = load(write(), REGISTRY, settings={"strategies": ["replay + ewc"], "ewc.strength": 3})
+    assert [c.row for c in scenario.combinations] == [("iql", "replay+ewc", "ewc.strength=3")]
+
+
 def test_a_budget_in_trajectories_bounds_the_memory_estimate(write):
     def estimate(budget):
         settings = {"stream.stages.1.transitions": 1_000_000, "budget": budget}
