@@ -1,24 +1,28 @@
 """`corlbench.run`, which the command line also goes through."""
 
+import functools
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from corlbench.engine.hardware import choose_device
 from corlbench.errors import InputError
-from corlbench.files import require_writable
+from corlbench.files import lock, require_writable
 from corlbench.plan.jobs import Plan
 from corlbench.progress import progress_bars
+from corlbench.protocols import Progress
 from corlbench.registry import Registry
 from corlbench.report.outputs import Results, write_outputs
 from corlbench.runner.environment import describe_environment
-from corlbench.runner.execution import execute
-from corlbench.scenario.loading import Source, load
+from corlbench.runner.execution import Raised, Runner, execute
+from corlbench.runner.slurm import SlurmRunner
+from corlbench.runner.workers import run_jobs
+from corlbench.runs import About, Run, from_cells
+from corlbench.scenario.loading import Source, copied, load
 from corlbench.settings import describe
 from corlbench.store import Store
-
-__all__ = ["Results", "carry_out", "make_plan", "output_folder", "run"]
 
 Entries = Sequence[str | Mapping[str, Any]]
 
@@ -34,6 +38,8 @@ def run(
     device: str = "auto",
     workers: int | None = None,
     plugins: Iterable[object] = (),
+    shard: str | None = None,
+    slurm: bool | Mapping[str, Any] = False,
     progress: bool = True,
 ) -> Results:
     """Run a scenario (a registered name, a TOML file or a dict) as `corlbench run` does.
@@ -41,8 +47,9 @@ def run(
     Only cells that `out` lacks are trained. Bad input raises InputError before any training; a cell that
     fails is listed in the result's `failures`, and the others finish.
     """
-    plan = make_plan(scenario, algorithms, strategies, seeds, set, device, plugins)
-    return carry_out(plan, output_folder(plan, out), workers, progress)
+    runner, share = choose_runner(workers, slurm), parse_shard(shard)
+    plan = make_plan(scenario, algorithms, strategies, seeds, set, device, plugins, remote=slurm is not False)
+    return carry_out(plan, output_folder(plan, out), runner, progress, share)
 
 
 def make_plan(
@@ -53,28 +60,62 @@ def make_plan(
     settings: Mapping[str, Any] | None,
     device: str,
     plugins: Iterable[object],
+    remote: bool = False,
 ) -> Plan:
-    chosen = choose_device(device)
+    chosen = device_for(device, remote)
     registry = Registry(plugins)
     return Plan(
         load(scenario, registry, algorithms=algorithms, strategies=strategies, seeds=seeds, settings=settings), chosen
     )
 
 
+def device_for(request: str, remote: bool) -> str:
+    """Remote jobs run on other machines, which may have a GPU though this one has none."""
+    return "cuda" if remote and request == "cuda" else choose_device(request)
+
+
 def output_folder(plan: Plan, out: str | os.PathLike[str] | None) -> Path:
     return Path("results", plan.scenario.file.name) if out is None else Path(out).expanduser()
 
 
-def carry_out(plan: Plan, folder: Path, workers: int | None, show_progress: bool) -> Results:
+def parse_shard(text: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text or "1/1")
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"shard: expected i/n with i from 1 to n, such as 2/4, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def choose_runner(workers: int | None, slurm: bool | Mapping[str, Any] = False) -> Runner:
     if workers is not None and workers < 1:
         raise InputError(f"workers: must be at least 1, not {workers}")
+    if slurm is False:
+        return functools.partial(run_jobs, workers=workers)
+    return SlurmRunner({} if slurm is True else slurm, workers)
+
+
+def train(plan: Plan, folder: Path, runner: Runner, progress: Progress, shard: tuple[int, int] = (1, 1)) -> Raised:
+    """Train what the folder's store lacks."""
     require_writable(folder)
+    plan.prepare(progress)
+    store = Store(folder.resolve())
+    return execute(
+        plan.jobs({key: store.cells(key).keys() for key in plan.keys.values()}, shard), store, runner, progress
+    )
+
+
+def gather(plan: Plan, folder: Path, raised: Raised) -> Run:
+    """The plan's cells that have ended."""
+    rows, store, file = plan.rows(), Store(folder), plan.scenario.file
+    about = About(
+        scenario=copied(describe(file), keep_data=False), rows=tuple(rows), **describe_environment(plan.device)
+    )
+    ended = {row: raised.get(row.facts.key, {}) | store.cells(row.facts.key) for row in rows}
+    return from_cells(about, {row: [cells[s] for s in file.seed_list if s in cells] for row, cells in ended.items()})
+
+
+def carry_out(plan: Plan, folder: Path, runner: Runner, show_progress: bool, shard: tuple[int, int]) -> Results:
     with progress_bars(show_progress) as progress:
-        plan.prepare(progress)
-        cells = execute(plan, Store(folder.resolve()), workers, progress)
-    combinations = [
-        {"label": combination.label, "key": plan.keys[combination], **identity}
-        for combination, identity in plan.identities.items()
-    ]
-    about = {"scenario": describe(plan.scenario.file), **describe_environment(plan.device)}
-    return write_outputs(plan.scenario, cells, about | {"combinations": combinations}, folder)
+        raised = train(plan, folder, runner, progress, shard)
+    # Gathered under the lock, so that the last of several shards in one folder writes them all.
+    with lock(folder / "outputs"):
+        return write_outputs(gather(plan, folder, raised), plan.scenario.metrics, folder)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import attrs
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -19,7 +20,7 @@ from corlbench.engine.sampling import draw_noise
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.update import Program
 from corlbench.episodes import Array, Episodes
-from corlbench.errors import at
+from corlbench.errors import InputError, at
 from corlbench.nets import Dense
 from corlbench.protocols import Scaling, Setup, Spec
 from corlbench.rollout import make_env
@@ -83,6 +84,8 @@ class _Trainer:
         self._env = make_env(settings.env)
         self._spec = Spec(self._env.observation_space, self._env.action_space)
         with at(f"cannot train a policy for {settings.env}"):
+            if not all(isinstance(space, gym.spaces.Box) for space in attrs.astuple(self._spec)[:2]):
+                raise InputError("it needs Box observations and actions")
             self._scaler = Scaler(self._spec, Scaling())
         setup = Setup(spec=self._spec, seeds=(settings.seed,), mode="compiled")
         self._executor = Executor(Program(algorithm, setup), setup, input_buffers(algorithm, setup))

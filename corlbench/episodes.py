@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def ranges(starts: Array, lengths: Array) -> Array:
+    """The numbers from each start to just before start + length, one run after another."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
 @attrs.frozen(eq=False)
 class Episodes:
     """Episodes laid end to end. One of T steps has T + 1 observations, T actions and T rewards."""
@@ -21,6 +26,12 @@ class Episodes:
     lengths: Array
     terminated: Array
     """Per episode: it ended in a true terminal state. Otherwise it was cut off, and values bootstrap."""
+    log_probs: Array | None = None
+    """Per step: of the action, under the policy that took it."""
+    times: Array | None = None
+    """Per episode: when it began."""
+    trailing_rewards: Array | None = None
+    """Per episode: the reward of a last step whose outcome was not logged. It counts towards the return alone."""
 
     @classmethod
     def single(cls, observations: Array, actions: Array, rewards: Array, terminated: bool) -> Self:
@@ -28,7 +39,11 @@ class Episodes:
 
     @classmethod
     def join(cls, pieces: Sequence["Episodes"]) -> Self:
-        return cls(*map(np.concatenate, zip(*(piece.arrays().values() for piece in pieces), strict=True)))
+        """Log-probabilities and times are kept only if every piece has them."""
+        held = [{"trailing_rewards": np.zeros(len(piece), np.float32)} | piece.arrays() for piece in pieces]
+        names = set(held[0]).intersection(*held)
+        joined = {name: np.concatenate([arrays[name] for arrays in held]) for name in names}
+        return cls(**joined | ({} if joined["trailing_rewards"].any() else {"trailing_rewards": None}))  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -37,13 +52,23 @@ class Episodes:
         """A run of consecutive episodes."""
         first, stop, _ = span.indices(len(self))
         start, end = int(self.lengths[:first].sum()), int(self.lengths[:stop].sum())
-        return Episodes(
-            self.observations[start + first : end + stop],
-            self.actions[start:end],
-            self.rewards[start:end],
-            self.lengths[first:stop],
-            self.terminated[first:stop],
-        )
+        return self._select(slice(first, stop), slice(start, end), slice(start + first, end + stop))
+
+    def take(self, numbers: Array) -> "Episodes":
+        """The numbered episodes, in that order."""
+        if len(numbers) and (np.diff(numbers) == 1).all():  # needs no copy
+            return self[numbers[0] : numbers[-1] + 1]
+        starts, lengths = self.starts[numbers], self.lengths[numbers]
+        return self._select(numbers, ranges(starts, lengths), ranges(starts + numbers, lengths + 1))
+
+    def _select(self, episodes: slice | Array, steps: slice | Array, observations: slice | Array) -> "Episodes":
+        rows = {"observations": observations, "actions": steps, "rewards": steps, "log_probs": steps}
+        return Episodes(**{name: array[rows.get(name, episodes)] for name, array in self.arrays().items()})
+
+    @property
+    def starts(self) -> Array:
+        """Each episode's first step."""
+        return np.cumsum(self.lengths) - self.lengths
 
     @property
     def transitions(self) -> int:
@@ -51,7 +76,8 @@ class Episodes:
 
     @property
     def returns(self) -> Array:
-        return np.add.reduceat(self.rewards.astype(np.float64), np.cumsum(self.lengths) - self.lengths)
+        returns = np.add.reduceat(self.rewards, self.starts, dtype=np.float64)
+        return returns if self.trailing_rewards is None else returns + self.trailing_rewards
 
     @property
     def episode_of_step(self) -> Array:
@@ -62,12 +88,8 @@ class Episodes:
         """Each step's row in `observations`. Its next observation is in the row after."""
         return np.arange(self.transitions) + self.episode_of_step
 
-    def shard(self, number: int, count: int) -> "Episodes":
-        """One of `count` disjoint runs of whole episodes, as equal in number as they can be."""
-        return self[number * len(self) // count : (number + 1) * len(self) // count]
-
     def arrays(self) -> dict[str, Array]:
-        return attrs.asdict(self, recurse=False)
+        return attrs.asdict(self, recurse=False, filter=lambda _, array: array is not None)
 
     def content_hash(self) -> str:
         content = hashlib.sha256()

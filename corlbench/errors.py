@@ -1,6 +1,7 @@
 """The error that bad input raises, and the wording its messages share."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -35,3 +36,15 @@ def summary(error: BaseException) -> str:
     """An exception in one line."""
     first_line = next(iter(str(error).strip().splitlines()), "")
     return f"{type(error).__name__}: {first_line}"
+
+
+def require_known(what: object, stored: int, newest: int) -> None:
+    """Refuse a stored format that this version cannot know."""
+    if stored > newest:
+        raise InputError(f"{what} was written by a newer corlbench (format {stored}). Upgrade to read it.")
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Refuse early where an optional library is missing."""
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"this needs {module}, which is not installed. It comes with corlbench's extra [{extra}]")

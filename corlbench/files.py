@@ -37,6 +37,11 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
 def require_writable(folder: Path) -> None:
     """Find out before training, not after it, that the results cannot be saved."""
     try:

@@ -1,13 +1,18 @@
 """The hooks. Each returns a mapping from names to what they stand for."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pluggy
 
-from corlbench.engine.strategy import Strategy
-from corlbench.forecasting import Forecaster
-from corlbench.protocols import Method, Metric, Stream
+if TYPE_CHECKING:
+    from corlbench.engine.strategy import Strategy
+    from corlbench.forecasting import Forecaster
+    from corlbench.logs.reader import Reader
+    from corlbench.protocols import Logger, Method, Metric, Stream
 
 hookspec = pluggy.HookspecMarker("corlbench")
 hookimpl = pluggy.HookimplMarker("corlbench")
@@ -40,4 +45,16 @@ def corlbench_metrics() -> Mapping[str, Metric]:
 @hookspec
 def corlbench_forecasters() -> Mapping[str, type[Forecaster]]:
     """Subclasses of `Forecaster`."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_readers() -> Mapping[str, Reader]:
+    """Instances of `Reader`."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_loggers() -> Mapping[str, type[Logger]]:
+    """Subclasses of `Logger`."""
     raise NotImplementedError

@@ -1,14 +1,13 @@
 """Networks for algorithms. Any `torch.nn.Module` can be a part; these add ensembles and bf16."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 from typing import Literal
 
-import attrs
 import torch
 from torch import Tensor, nn
 
+from corlbench.distributions import Categorical, Gaussian
 from corlbench.protocols import Spec
 
 Arithmetic = Literal["fp32", "bf16", "emulated-bf16"]
@@ -109,11 +108,19 @@ class Critic(nn.Module):
         head_bound: float | None = 3e-3,
     ) -> None:
         super().__init__()
-        inputs = spec.observation_size + spec.action_size
-        self.mlp = MLP(inputs, hidden, 1, members=members, layer_norm=layer_norm, head_bound=head_bound)
+        self.discrete = spec.discrete
+        inputs, outputs = (0, spec.action_size) if spec.discrete else (spec.action_size, 1)
+        inputs += spec.observation_size
+        self.mlp = MLP(inputs, hidden, outputs, members=members, layer_norm=layer_norm, head_bound=head_bound)
 
-    def forward(self, observation: Tensor, action: Tensor, members: slice = ALL) -> Tensor:
-        """`action` is [rows, size], or [members, rows, size] to give each member its own."""
+    def forward(self, observation: Tensor, action: Tensor | None = None, members: slice = ALL) -> Tensor:
+        """`action` is [rows, size], or [members, rows, size] to give each member its own.
+
+        Discrete actions are one-hot. Without one, the result is [members, rows, choices].
+        """
+        if self.discrete or action is None:
+            each = self.mlp(observation, members)
+            return each if action is None else (each * action).sum(-1)
         observation = observation.expand(*action.shape[:-1], -1)
         return self.mlp(torch.cat([observation, action], -1), members).squeeze(-1)
 
@@ -138,34 +145,6 @@ class Scalar(nn.Module):
 
     def forward(self) -> Tensor:
         return self.value
-
-
-@attrs.frozen
-class Gaussian:
-    """A diagonal Gaussian over actions [rows, size], passed through tanh if `squashed`."""
-
-    mean: Tensor
-    log_std: Tensor
-    squashed: bool = False
-
-    @property
-    def mode(self) -> Tensor:
-        return self.mean.tanh() if self.squashed else self.mean
-
-    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action that standard normal `noise` [..., rows, size] leads to, and its log-density."""
-        raw = self.mean + self.log_std.exp() * noise
-        return raw.tanh() if self.squashed else raw, self._log_density(raw, noise)
-
-    def log_prob(self, action: Tensor) -> Tensor:
-        raw = action.clamp(-1 + 1e-6, 1 - 1e-6).atanh() if self.squashed else action
-        return self._log_density(raw, (raw - self.mean) * (-self.log_std).exp())
-
-    def _log_density(self, raw: Tensor, noise: Tensor) -> Tensor:
-        density = -0.5 * noise.square() - self.log_std - 0.5 * math.log(2 * math.pi)
-        if self.squashed:  # log(1 − tanh²), in a form that stays finite and, unlike softplus, vectorises
-            density = density - 2 * (math.log(2) - raw.abs() - (1 + (-2 * raw.abs()).exp()).log())
-        return density.sum(-1)
 
 
 class DeterministicActor(nn.Module):
@@ -202,3 +181,12 @@ class SquashedActor(nn.Module):
     def forward(self, observation: Tensor) -> Gaussian:
         mean, log_std = self.mlp(observation).squeeze(0).chunk(2, -1)
         return Gaussian(mean, log_std.clamp(LOG_STD_MIN, LOG_STD_MAX), squashed=True)
+
+
+class CategoricalActor(nn.Module):
+    def __init__(self, spec: Spec, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.mlp = MLP(spec.observation_size, hidden, spec.action_size)
+
+    def forward(self, observation: Tensor) -> Categorical:
+        return Categorical(self.mlp(observation).squeeze(0).log_softmax(-1))

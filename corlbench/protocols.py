@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import attrs
 import gymnasium as gym
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from corlbench.engine.strategy import Strategy
+    from corlbench.logs.reader import Reader
 
 Mode = Literal["plain", "stacked", "compiled"]
 Precision = Literal["fp32", "bf16"]
@@ -47,6 +48,10 @@ class Spec:
     @property
     def action_size(self) -> int:
         return gym.spaces.flatdim(self.action_space)
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.action_space, gym.spaces.Discrete)
 
 
 @attrs.frozen
@@ -119,7 +124,10 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def act(self, observations: Array) -> Array:
-        """Actions [seeds, n, ...] for observations [seeds, n, ...], in the environment's units."""
+        """Actions [seeds, n, ...] for observations [seeds, n, ...], in the environment's units.
+
+        Observations of any space but a Box come flattened, as `gymnasium.spaces.flatten` does it.
+        """
 
     def explore(self, observations: Array, uniform: Array) -> tuple[Array, Array]:
         """The policy as an `Explore`, which on-policy streams play."""
@@ -143,6 +151,11 @@ class Learner(abc.ABC):
 
 class Method(abc.ABC):
     """The settings of a learning method: what `corlbench_algorithms` registers. Subclass it with attrs."""
+
+    continues: ClassVar[bool] = False
+    """Whether its learners take no notice of `Setup.stages`, so that a finished run can go on to a new stage."""
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What `corlbench tune` varies unless the scenario says: lists of choices, or `log_range` and the like."""
 
     @abc.abstractmethod
     def learner(self, setup: Setup) -> Learner: ...
@@ -200,6 +213,10 @@ class Stream(abc.ABC):
         """This stream with its relative paths taken from the scenario file's folder."""
         return self
 
+    def with_readers(self, readers: Mapping[str, Reader]) -> Self:
+        """This stream with the registered readers of log files."""
+        return self
+
     def check(self) -> bool:
         """Raise InputError for any fault that shows without fetching data. Return whether all is at hand."""
         return True
@@ -208,8 +225,23 @@ class Stream(abc.ABC):
         """Generate or download what is missing, once per run, and return the stream's identity.
 
         The identity is recorded and is part of every cell's key. It should hold hashes of data, not paths.
+        A table in it that has the key "recipe" is known by that alone when results from two machines are compared.
         """
         return describe(self)
+
+    def shortened(self, identity: Mapping[str, Any], stages: int) -> Mapping[str, Any] | None:
+        """The identity that it would have with only its first stages, if those do not depend on the later ones."""
+        return None
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether the last stage may gain data, so that a checkpoint from before it is worth keeping."""
+        return False
+
+    @property
+    def scored_by(self) -> str:
+        """Where its returns come from, for the leaderboard."""
+        return "environment"
 
     def transitions(self) -> Sequence[int]:
         """The size of each stage, where it is known beforehand. It feeds the memory estimate."""
@@ -234,6 +266,25 @@ class Metric:
     """The columns that it reads from the stream's evaluation, besides "return"."""
     reference: str | None = attrs.field(default=None, kw_only=True)
     """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
+
+
+class Logger(abc.ABC):
+    """Sends evaluations elsewhere while a run trains. Each stack of seeds makes its own, in its worker."""
+
+    def __init__(self, folder: Path, label: str) -> None:
+        """`folder` is the run's, and `label` names the leaderboard's row."""
+        self.folder, self.label = folder, label
+
+    @classmethod  # noqa: B027 - optional
+    def check(cls) -> None:
+        """Raise InputError, before any training, if it cannot work here."""
+
+    @abc.abstractmethod
+    def log(self, seed: int, step: int, values: Mapping[str, float]) -> None:
+        """Take an evaluation's means. `step` counts updates, or episodes in an on-policy stream."""
+
+    def close(self) -> None:  # noqa: B027 - optional
+        """Called when the stack ends, however it ends."""
 
 
 def stage_returns(records: pd.DataFrame, column: str = "return") -> Array:

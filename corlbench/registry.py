@@ -2,10 +2,10 @@
 
 import importlib.metadata
 import logging
-import re
+import pkgutil
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +14,22 @@ import cloudpickle
 import pluggy
 
 from corlbench import hookspecs
-from corlbench.engine.strategy import Strategy
 from corlbench.errors import InputError, summary, unknown
-from corlbench.forecasting import Forecaster
-from corlbench.protocols import Method, Metric, Stream
+from corlbench.names import require_name
 
 log = logging.getLogger("corlbench")
 
-# Names end up in CSV cells, folder names and LaTeX, and "+" and "." have meanings of their own.
-NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")
-NAME_RULE = "must start with a letter and hold only letters, digits, '-' and '_'"
-
-_ACCEPTED: dict[str, dict[str, type]] = {
-    "corlbench_algorithms": {"algorithm": Method},
-    "corlbench_strategies": {"strategy": Strategy},
-    "corlbench_scenarios": {"scenario": Path, "stream kind": Stream},
-    "corlbench_metrics": {"metric": Metric},
-    "corlbench_forecasters": {"forecaster": Forecaster},
+# Base classes are named, not imported, so that reading a log does not wait for torch.
+_ACCEPTED = {
+    "corlbench_algorithms": {"algorithm": "corlbench.protocols:Method"},
+    "corlbench_strategies": {"strategy": "corlbench.engine.strategy:Strategy"},
+    "corlbench_scenarios": {"scenario": "pathlib:Path", "stream kind": "corlbench.protocols:Stream"},
+    "corlbench_metrics": {"metric": "corlbench.protocols:Metric"},
+    "corlbench_forecasters": {"forecaster": "corlbench.forecasting:Forecaster"},
+    "corlbench_readers": {"reader": "corlbench.logs.reader:Reader"},
+    "corlbench_loggers": {"logger": "corlbench.protocols:Logger"},
 }
+_INSTANCES = ("scenario", "metric", "reader")
 
 
 @attrs.frozen
@@ -43,12 +41,19 @@ class Entry:
 class Registry:
     """All that the installed plugins and the `extra` ones (files, modules or objects) register."""
 
-    def __init__(self, extra: Iterable[object] = ()) -> None:
+    def __init__(self, extra: Iterable[object] = (), only: str | None = None, installed: bool = True) -> None:
+        """`only` names the one built-in plugin that is needed, such as "readers": the others are slow to import.
+
+        Without `installed`, other packages' plugins are left out.
+        """
         self.entries: dict[str, dict[str, Entry]] = {kind: {} for kinds in _ACCEPTED.values() for kind in kinds}
         self.plugins: dict[str, str] = {}
         """Each plugin's problem, or an empty text if it loaded."""
         # pluggy's own loader stops at the first broken import and skips a repeated name in silence.
-        for point in sorted(importlib.metadata.entry_points(group="corlbench"), key=lambda point: point.name):
+        points = importlib.metadata.entry_points(group="corlbench")
+        for point in sorted(points, key=lambda point: (not _is_built_in(point), point.name)):
+            if not (only in (None, point.name.removeprefix("builtin-")) if _is_built_in(point) else installed):
+                continue
             owner = f"{point.name} ({point.dist.name})" if point.dist else point.name
             try:
                 offered = _offerings(point.load())
@@ -75,6 +80,13 @@ class Registry:
             raise unknown(kind, name, self.entries[kind])
         return self.entries[kind][name].value
 
+    def offered_by(self, owners: Collection[str]) -> list[tuple[str, str]]:
+        """The kinds and names that these plugins register."""
+        return [(kind, name) for kind, own in self.entries.items() for name, e in own.items() if e.owner in owners]
+
+    def all(self, kind: str) -> dict[str, Any]:
+        return {name: entry.value for name, entry in self.entries[kind].items()}
+
     def _add(self, owner: str, offered: list[tuple[str, str, object]]) -> None:
         for kind, name, value in offered:
             if taken := self.entries[kind].get(self.spelling(kind, name)):
@@ -84,6 +96,10 @@ class Registry:
                 )
             self.entries[kind][name] = Entry(value, owner)
         self.plugins[owner] = ""
+
+
+def _is_built_in(point: importlib.metadata.EntryPoint) -> bool:
+    return point.module.startswith("corlbench_builtin.")
 
 
 def _problem(error: BaseException) -> str:
@@ -115,13 +131,12 @@ def _offerings(plugin: object) -> list[tuple[str, str, object]]:
 
 
 def _kind(hook: str, name: object, value: object) -> str:
-    if not (isinstance(name, str) and NAME.fullmatch(name)):
-        raise InputError(f"the name {name!r} {NAME_RULE}")
-    for kind, base in _ACCEPTED[hook].items():
-        wants_instance = base in (Path, Metric)
-        if isinstance(value, base) if wants_instance else isinstance(value, type) and issubclass(value, base):
+    require_name(name, "the name")
+    bases = {kind: pkgutil.resolve_name(base) for kind, base in _ACCEPTED[hook].items()}
+    for kind, base in bases.items():
+        if isinstance(value, base) if kind in _INSTANCES else isinstance(value, type) and issubclass(value, base):
             return kind
-    expected = (f"a {'' if b in (Path, Metric) else 'subclass of '}{b.__name__}" for b in _ACCEPTED[hook].values())
+    expected = (f"a {'' if kind in _INSTANCES else 'subclass of '}{base.__name__}" for kind, base in bases.items())
     raise InputError(f"{hook} gave {value!r} for {name!r}, which must be {' or '.join(expected)}")
 
 

@@ -14,6 +14,7 @@ from corlbench.errors import InputError, did_you_mean, summary
 from corlbench.physics import Physics, set_physics
 from corlbench.protocols import Policy
 from corlbench.seeding import derive_seed
+from corlbench.spaces import as_row, encode
 
 Env = gym.Env[Any, Any]
 
@@ -41,7 +42,9 @@ def play(
 
     An action that is not finite ends its episode with a NaN reward, and never reaches the simulator.
     """
-    current = np.stack([env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, seeds, strict=True)])
+    space = envs[0].observation_space
+    starts = (env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, seeds, strict=True))
+    current = np.stack([as_row(space, observation) for observation in starts])
     observations, actions = [current], []
     rewards: list[list[float]] = [[] for _ in envs]
     terminated = [False] * len(envs)
@@ -54,7 +57,8 @@ def play(
             reward: Any = np.nan
             truncated = True
             if finite[index]:
-                current[index], reward, terminated[index], truncated, _ = envs[index].step(chosen[index])
+                observation, reward, terminated[index], truncated, _ = envs[index].step(chosen[index])
+                current[index] = as_row(space, observation)
             rewards[index].append(float(reward))
             if terminated[index] or truncated:
                 running.remove(index)
@@ -88,9 +92,10 @@ class Evaluator:
         self._envs += [make_env(self._name) for _ in range(len(seeds) - len(self._envs))]
         for env in self._envs:
             set_physics(env, physics)
+        space = self._envs[0].observation_space
 
         def act(observations: Array) -> Array:
-            actions = policy.act(observations.reshape(*shape, *observations.shape[1:]))
+            actions = policy.act(encode(space, observations.reshape(*shape, *observations.shape[1:])))
             return actions.reshape(len(seeds), *actions.shape[2:])
 
         played = play(self._envs[: len(seeds)], seeds, act)

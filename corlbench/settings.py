@@ -1,9 +1,11 @@
 """Turning tables of user input into typed settings, strictly, with errors that name the key."""
 
 import math
+import os
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import attrs
@@ -40,6 +42,11 @@ def between(low: float, high: float = math.inf, *, exclusive: bool = False) -> V
 
 
 positive = between(0, exclusive=True)
+
+
+def log_range(low: float, high: float) -> dict[str, Any]:
+    """An entry of a `search_space`."""
+    return {"low": float(low), "high": float(high), "log": True}
 
 
 def setting_names(cls: type) -> list[str]:
@@ -89,6 +96,8 @@ def convert(hint: Any, value: Any) -> Any:
         if not is_number or (origin is int and value != int(value)):
             raise _mismatch(origin, value)
         return origin(value)
+    if origin is Path:
+        return Path(value if isinstance(value, os.PathLike) else convert(str, value))
     if origin in (bool, str) and not isinstance(value, origin):
         raise _mismatch(origin, value)
     return value

@@ -3,21 +3,23 @@
 import json
 import logging
 import pickle
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import attrs
-import torch
 from filelock import FileLock
 
-from corlbench.errors import InputError, summary
-from corlbench.files import atomic, digest, lock
+from corlbench.errors import InputError, require_known, summary
+from corlbench.files import atomic, digest, lock, write_text
+from corlbench.settings import format_settings
 
 log = logging.getLogger("corlbench")
 
 RESULT_FORMAT = 1
 CHECKPOINT_FORMAT = 1
+_OWN = ("seed", "status", "error", "records", "seconds", "peak_bytes")
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +35,11 @@ class Cell:
     """Its share of its stack's wall time."""
     peak_bytes: int = 0
     """The resident memory of the process that trained its stack."""
+    stack: Sequence[int] = ()
+    """The seeds that it was trained beside. This and the rest are stored once for all of them."""
+    mode: str = ""
+    hardware: str = ""
+    versions: str = ""
 
 
 @attrs.frozen
@@ -46,8 +53,14 @@ class Store:
         for path in sorted((self.folder / "cells" / key).glob("seeds-*.json")):
             try:
                 content = json.loads(path.read_text(encoding="utf-8"))
-                _require_known(path, content["format"], RESULT_FORMAT)
-                cells = {cell["seed"]: Cell(**cell) for cell in content["cells"]} | cells
+                require_known(path, content["format"], RESULT_FORMAT)
+                shared = {
+                    "stack": [cell["seed"] for cell in content["cells"]],
+                    "mode": content["mode"],
+                    "hardware": content["hardware"]["name"],
+                    "versions": format_settings(content["versions"]),
+                }
+                cells = {cell["seed"]: Cell(**cell | shared) for cell in content["cells"]} | cells
             except InputError:
                 raise
             except (ValueError, KeyError, TypeError) as error:
@@ -56,15 +69,20 @@ class Store:
 
     def save_cells(self, key: str, cells: Sequence[Cell], about: Mapping[str, Any]) -> None:
         """Save a whole stack in one step: if only some seeds were saved, the rest would resume at another width."""
-        content = {"format": RESULT_FORMAT, **about, "cells": [attrs.asdict(cell, recurse=False) for cell in cells]}
-        with atomic(self._path(key, [cell.seed for cell in cells], ".json")) as draft:
-            draft.write_text(json.dumps(content), encoding="utf-8")
+        content = {
+            "format": RESULT_FORMAT,
+            **about,
+            "cells": [{name: getattr(c, name) for name in _OWN} for c in cells],
+        }
+        write_text(self._path(key, [cell.seed for cell in cells], ".json"), json.dumps(content))
 
     def claim(self, key: str, seeds: Sequence[int]) -> FileLock:
         """The lock to hold while training and saving a stack."""
         return lock(self._path(key, seeds, ""))
 
     def checkpoint(self, key: str, seeds: Sequence[int]) -> dict[str, Any] | None:
+        import torch  # reports need none of it
+
         path = self._path(key, seeds, ".pt")
         if not path.exists():
             return None
@@ -73,19 +91,25 @@ class Store:
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
             log.warning("%s cannot be loaded (%s), so its seeds start again.", path, summary(error))
             return None
-        _require_known(path, content["format"], CHECKPOINT_FORMAT)
+        require_known(path, content["format"], CHECKPOINT_FORMAT)
         return content
 
     def save_checkpoint(self, key: str, seeds: Sequence[int], content: Mapping[str, Any]) -> None:
+        import torch
+
         with atomic(self._path(key, seeds, ".pt")) as draft:
             torch.save({"format": CHECKPOINT_FORMAT, **content}, draft)
             if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(draft):
                 raise TypeError(f"`state_dict` may hold only tensors and plain values, not {', '.join(unsafe)}")
 
+    def copy_from(self, other: "Store", key: str) -> None:
+        """Take over the results and checkpoints that this store lacks."""
+        for path in (other.folder / "cells" / key).glob("seeds-*"):
+            own = self.folder / "cells" / key / path.name
+            with lock(own.with_suffix("")):
+                if not own.with_suffix(".json").exists() or not own.exists():
+                    with atomic(own) as draft:
+                        shutil.copyfile(path, draft)
+
     def _path(self, key: str, seeds: Sequence[int], suffix: str) -> Path:
         return self.folder / "cells" / key / f"seeds-{seeds[0]}-{digest(list(seeds))[:8]}{suffix}"
-
-
-def _require_known(path: Path, stored: int, newest: int) -> None:
-    if stored > newest:
-        raise InputError(f"{path} was written by a newer corlbench (format {stored}). Upgrade to read it.")

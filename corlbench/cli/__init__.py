@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from corlbench.cli import data, listing, run
+from corlbench.cli import data, export, leaderboard, listing, plugin, report, run, tune
 from corlbench.console import log_to_terminal, stderr
 from corlbench.errors import InputError
 
@@ -17,6 +17,12 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("list")(listing.list_names)
+app.command("export")(export.export)
+app.command("report")(report.report)
+app.command("merge")(report.merge)
+app.command("tune")(tune.tune)
+app.add_typer(leaderboard.app, name="leaderboard")
+app.add_typer(plugin.app, name="plugin")
 app.add_typer(data.app, name="data")
 
 

@@ -1,16 +1,130 @@
-"""`corlbench data`: making behaviour policies and datasets."""
+"""`corlbench data`: looking at logs, importing them, and making behaviour policies and datasets."""
 
+import json
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from corlbench.cli.options import Plugins
 from corlbench.console import stderr, stdout
 from corlbench.errors import InputError
 
-app = typer.Typer(help="Make behaviour policies and datasets.", no_args_is_help=True, rich_markup_mode=None)
+if TYPE_CHECKING:
+    from corlbench.logs.log import Log
+
+app = typer.Typer(
+    help="Inspect and import logs, and make behaviour policies and datasets.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
 
 Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as HalfCheetah-v5.")]
+File = Annotated[str, typer.Argument(help="A log file, a Minari dataset's folder, or the id of a local one.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", "-c", metavar="ROLE=NAME", help="Such as reward=profit or observation='x,y,speed_*'."),
+]
+Format = Annotated[str | None, typer.Option("--format", help="A name from `corlbench list readers`.")]
+TimeLimit = Annotated[int | None, typer.Option(min=1, help="A `done` after this many steps is a truncation.")]
+DayFirst = Annotated[
+    bool | None,
+    typer.Option("--day-first/--month-first", help="How to read a date like 01/02/2024.", show_default=False),
+]
+
+
+@app.command()
+def inspect(
+    file: File,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    columns: Columns = None,
+    format_: Format = None,
+    time_limit: TimeLimit = None,
+    day_first: DayFirst = None,
+    plugins: Plugins = None,
+) -> None:
+    """Check a log, and show its episodes, returns, spaces and how its episodes end."""
+    from corlbench.data.importing import summarise
+
+    facts = summarise(_read(file, columns, format_, time_limit, day_first, plugins))
+    if as_json:
+        stdout.print(json.dumps(facts, indent=1))
+        return
+    lines = [
+        "episodes      {episodes:,}, of {min_length:,} to {max_length:,} steps",
+        "transitions   {transitions:,}",
+        "return        mean {mean_return:,.6g}, s.d. {std_return:,.6g}, from {min_return:,.6g} to {max_return:,.6g}",
+        "endings       {terminated:,} terminated, {truncated:,} truncated",
+        "observations  {observation_space}",
+        "actions       {action_space}",
+        f"log-probs     {'yes' if facts['log_probs'] else 'no'}",
+        *["times         {times[0]} to {times[1]}"] * bool(facts["times"]),
+    ]
+    stdout.print("\n".join(lines).format(**facts))
+    for role, names in facts["columns"].items():
+        if names:
+            stdout.print(f"{'columns':14}{role}: {', '.join(names)}")
+    for note in facts["notes"]:
+        stdout.print(f"{'note':14}{note}")
+
+
+@app.command("import")
+def import_(
+    file: File,
+    dataset_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="[default: logs/NAME-v0]")] = None,
+    env: Annotated[str | None, typer.Option(help="Check the log against this environment, and record it.")] = None,
+    columns: Columns = None,
+    format_: Format = None,
+    time_limit: TimeLimit = None,
+    day_first: DayFirst = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write a log as a Minari dataset, and print its id."""
+    from corlbench.data.importing import import_log
+    from corlbench.data.minari_io import MinariData
+    from corlbench.errors import at
+
+    name = Path(file).name
+    dataset = MinariData(dataset_id or f"logs/{re.sub(r'[^A-Za-z0-9_-]+', '-', Path(name).stem)}-v0")
+    if dataset.at_hand:
+        raise InputError(f"the Minari dataset {dataset.id!r} exists already, in {dataset.folder}. Give another id.")
+    log = _read(file, columns, format_, time_limit, day_first, plugins)
+    with at(file):
+        import_log(log, dataset, name, env)
+    unused = log.columns.get("unused")
+    for note in log.notes + ([f"These columns are not imported: {', '.join(unused)}."] if unused else []):
+        stderr.print(note)
+    stderr.print(f"{len(log.episodes):,} episodes and {log.episodes.transitions:,} transitions, in {dataset.folder}")
+    stdout.print(dataset.id)
+
+
+def _read(
+    file: str,
+    columns: list[str] | None,
+    format_: str | None,
+    time_limit: int | None,
+    day_first: bool | None,
+    plugins: list[Path] | None,
+) -> "Log":
+    from corlbench.logs.source import LogData
+    from corlbench.registry import Registry
+
+    path, mapping = Path(file).expanduser(), dict[str, object]()
+    if not path.exists() and re.search(r"-v\d+$", file):
+        from corlbench.data.minari_io import MinariData
+
+        path = MinariData(file).folder
+    for assignment in columns or ():
+        role, equals, names = (piece.strip() for piece in assignment.partition("="))
+        if not equals:
+            raise InputError(f"--column {assignment}: expected ROLE=NAME, such as reward=profit")
+        mapping[role] = [name.strip() for name in names.split(",")] if "," in names else names
+    readers = Registry(plugins or (), only="readers").all("reader")
+    data = LogData(
+        file=path, readers=readers, format=format_, columns=mapping, time_limit=time_limit, day_first=day_first
+    )
+    return data.log()
 
 
 @app.command("train-policy")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from corlbench.cli.options import Plugins
 from corlbench.console import print_table, stdout
 from corlbench.errors import InputError, unknown
 
@@ -13,15 +14,13 @@ if TYPE_CHECKING:
     from corlbench.registry import Registry
 
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "scenarios": "scenario", "metrics": "metric"}
-_KINDS["forecasters"] = "forecaster"
+_KINDS |= {"forecasters": "forecaster", "readers": "reader", "loggers": "logger"}
 _TOPICS = [*_KINDS, "plugins"]
 
 
 def list_names(
     topic: Annotated[str | None, typer.Argument(metavar=f"[{'|'.join(_TOPICS)}]", show_default=False)] = None,
-    plugins: Annotated[
-        list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="Load a plugin from a file too.")
-    ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """List what the plugins register. Naming algorithms or strategies also shows their settings."""
     if topic not in (None, *_TOPICS):
@@ -41,6 +40,7 @@ def list_names(
 
 
 def _about(value: Any, registry: "Registry", settings: bool) -> str:
+    from corlbench.logs.reader import Reader
     from corlbench.protocols import Metric
     from corlbench.scenario.loading import read
     from corlbench.settings import defaults, format_settings
@@ -50,6 +50,8 @@ def _about(value: Any, registry: "Registry", settings: bool) -> str:
             return str(read(value, registry)[0].get("description", ""))
         except InputError as error:
             return f"broken: {error}"
+    if isinstance(value, Reader):
+        return _first_line(value.read)
     if isinstance(value, Metric):
         return f"{'↑' if value.higher_is_better else '↓'} {_first_line(value.compute)}"
     return f"{_first_line(value)}\n  {format_settings(defaults(value)) if settings else ''}".rstrip()

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, summary, unknown
+from corlbench.errors import InputError, require_known, summary, unknown
 from corlbench.files import atomic
 from corlbench.nets import LOG_STD_MAX, LOG_STD_MIN
 from corlbench.rollout import Env, play
@@ -74,8 +74,7 @@ class BehaviourPolicy:
             stored_format, policy = about.pop("format"), cls(layers, tensors["low"], tensors["high"], about)
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: not a policy from `corlbench data train-policy` ({summary(error)})") from None
-        if stored_format > FORMAT:
-            raise InputError(f"{path}: written by a newer corlbench (format {stored_format})")
+        require_known(path, stored_format, FORMAT)
         return policy
 
 
@@ -99,8 +98,10 @@ def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
 
 
 def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
+    if isinstance(space, gym.spaces.Discrete):
+        return lambda _, generators: space.start + np.array([g.integers(space.n) for g in generators])
     if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
-        raise InputError(f"random data needs continuous actions in a bounded Box, not {space}")
+        raise InputError(f"random data needs Discrete actions or a bounded Box, not {space}")
     low, span, shape = space.low, space.high - space.low, space.shape
     return lambda _, generators: (low + span * np.array([g.random(shape) for g in generators])).astype(space.dtype)
 

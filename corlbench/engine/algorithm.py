@@ -2,10 +2,12 @@
 
 import abc
 from collections.abc import Mapping
+from typing import ClassVar
 
 import attrs
 from torch import Tensor
 
+from corlbench.distributions import Distribution
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
 from corlbench.engine.networks import Nets
@@ -13,9 +15,8 @@ from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
 from corlbench.errors import InputError
-from corlbench.nets import Gaussian
 from corlbench.protocols import Cost, Learner, Method, Setup, Spec
-from corlbench.settings import positive
+from corlbench.settings import log_range, positive
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +25,11 @@ class Algorithm(Method):
 
     The engine owns sampling, gradients, optimisers, target updates, the seed axis, precision and compilation.
     """
+
+    continues = True
+    search_space = {"learning_rate": log_range(1e-4, 3e-3)}
+    discrete_actions: ClassVar[bool] = False
+    """Whether it also works with Discrete actions, which it gets and gives one-hot."""
 
     hidden: tuple[int, ...] = attrs.field(default=(256, 256), validator=positive)
     batch_size: int = attrs.field(default=256, validator=positive)
@@ -42,9 +48,9 @@ class Algorithm(Method):
         return {}
 
     def act(self, nets: Nets, observation: Tensor) -> Tensor:
-        """The action to evaluate, in ±1."""
+        """The action to evaluate, in ±1 or one-hot."""
         output = nets.actor(observation)
-        return output.mode if isinstance(output, Gaussian) else output
+        return output.mode if isinstance(output, Distribution) else output
 
     def learner(self, setup: Setup) -> Learner:
         return EngineLearner(self, setup)
@@ -52,6 +58,8 @@ class Algorithm(Method):
     def check(self, setup: Setup) -> None:
         if setup.spec.on_policy:
             raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
+        if setup.spec.discrete and not self.discrete_actions:
+            raise InputError(f"it needs continuous actions, and the stream has {setup.spec.action_space}")
         Scaler(setup.spec, setup.scaling)
         check_strategies(self, setup)
 

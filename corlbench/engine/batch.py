@@ -14,7 +14,7 @@ from corlbench.protocols import Spec
 
 @attrs.frozen
 class Batch:
-    """Transitions in the engine's units: observations and rewards scaled, actions in ±1."""
+    """Transitions in the engine's units: observations and rewards scaled, actions in ±1 or one-hot."""
 
     observation: Tensor
     action: Tensor

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import platform
 from collections.abc import Iterator
 
@@ -13,6 +14,7 @@ from corlbench.nets import Arithmetic
 from corlbench.protocols import Precision
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_UNSEEN_GPU_BYTES = 16 * 2**30
 
 
 def choose_device(request: str) -> str:
@@ -24,10 +26,16 @@ def choose_device(request: str) -> str:
     return "cuda" if request != "cpu" and torch.cuda.is_available() else "cpu"
 
 
+def gpu_ids() -> list[str]:
+    """What CUDA_VISIBLE_DEVICES must be for a process to see just one of the GPUs that this one sees."""
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
 def has_bf16(device: str) -> bool:
     """Whether the hardware itself multiplies in bf16."""
-    if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device == "cuda":  # a login node plans for a GPU that it does not have, and assumes a modern one
+        return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
@@ -38,13 +46,13 @@ def arithmetic_for(precision: Precision, device: str) -> Arithmetic:
 
 def device_name(device: str) -> str:
     if device == "cuda":
-        return torch.cuda.get_device_name()
+        return torch.cuda.get_device_name() if torch.cuda.is_available() else "GPU"
     return str(torch.cpu.get_capabilities().get("cpu_name") or platform.machine())
 
 
 def memory_bytes(device: str) -> int:
     if device == "cuda":
-        return torch.cuda.get_device_properties(0).total_memory
+        return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else _UNSEEN_GPU_BYTES
     return psutil.virtual_memory().total
 
 

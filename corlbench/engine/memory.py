@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.episodes import Array, Episodes
+from corlbench.episodes import Array, Episodes, ranges
 from corlbench.protocols import Budget
 from corlbench.seeding import random_generator
 
@@ -125,8 +125,7 @@ class Memory:
 
 
 def _expand(trajectories: dict[str, Array]) -> Array:
-    lengths = trajectories["lengths"]
-    return np.repeat(trajectories["starts"] - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    return ranges(trajectories["starts"], trajectories["lengths"])
 
 
 def _select(trajectories: dict[str, Array], priorities: Array | None, budget: Budget) -> dict[str, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 from corlbench.episodes import Array, Episodes
 from corlbench.errors import InputError
 from corlbench.protocols import Scaling, Spec
+from corlbench.spaces import encode, leaves
 
 STD_FLOOR = 0.1
 """A feature that barely moves in the first stage may move in later ones: magnify it tenfold at most."""
@@ -28,37 +29,39 @@ class Scaler:
     """Scales that are not given leave values as they are."""
 
     def __init__(self, spec: Spec, scaling: Scaling) -> None:
-        actions = spec.action_space
-        if not isinstance(spec.observation_space, gym.spaces.Box):
-            raise InputError(f"it needs Box observations, and the stream has {spec.observation_space}")
-        if not (isinstance(actions, gym.spaces.Box) and actions.is_bounded()):
-            raise InputError(f"it needs continuous actions in a bounded Box, and the stream has {actions}")
+        space, actions = spec.observation_space, spec.action_space
+        list(leaves(space))  # refuses text, graphs and sequences
         self._spec, self._space = spec, actions
-        self._mean = self._per_feature("observation_mean", scaling.observation_mean or 0.0)
-        self._std = self._per_feature("observation_std", scaling.observation_std or 1.0)
-        low, high = actions.low.ravel().astype(np.float64), actions.high.ravel().astype(np.float64)
-        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._observation_axes = len(space.shape) if isinstance(space, gym.spaces.Box) else 1
+        self.mean = self._per_feature("observation_mean", scaling.observation_mean or 0.0)
+        self.std = self._per_feature("observation_std", scaling.observation_std or 1.0)
         self.reward_scale = scaling.reward_scale or 1.0
+        if isinstance(actions, gym.spaces.Box) and actions.is_bounded():
+            low, high = actions.low.ravel().astype(np.float64), actions.high.ravel().astype(np.float64)
+            self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        elif not spec.discrete:
+            raise InputError(f"it needs Discrete actions or a bounded Box, and the stream has {actions}")
 
     def observations(self, raw: Array) -> Array:
-        flat = self._flatten(raw, self._spec.observation_space)
-        return ((flat - self._mean) / self._std).astype(np.float32)
+        flat = raw.reshape(*raw.shape[: raw.ndim - self._observation_axes], -1)
+        return ((flat - self.mean) / self.std).astype(np.float32)
 
     def actions(self, raw: Array) -> Array:
-        offset = self._flatten(raw, self._space) - self._centre
+        rows = raw.reshape(*raw.shape[: raw.ndim - len(self._space.shape or ())], -1)
+        if self._spec.discrete:
+            return encode(self._space, rows)
         # Logged actions can overshoot the bounds; the environment clipped those.
-        return (offset / np.where(self._radius > 0, self._radius, 1)).clip(-1, 1).astype(np.float32)
+        return ((rows - self.centre) / np.where(self.radius > 0, self.radius, 1)).clip(-1, 1).astype(np.float32)
 
     def environment_actions(self, scaled: Array) -> Array:
-        actions = self._centre + self._radius * scaled.clip(-1, 1)
-        return actions.astype(self._space.dtype).reshape(*scaled.shape[:-1], *self._space.shape)
+        if isinstance(self._space, gym.spaces.Discrete):
+            return scaled.argmax(-1) + self._space.start
+        actions = self.centre + self.radius * scaled.clip(-1, 1)
+        actions = actions.round() if np.issubdtype(self._space.dtype, np.integer) else actions
+        return actions.astype(self._space.dtype).reshape(*scaled.shape[:-1], *self._space.shape or ())
 
     def _per_feature(self, name: str, value: float | tuple[float, ...]) -> Array:
         size = self._spec.observation_size
         if isinstance(value, tuple) and len(value) != size:
             raise InputError(f"scaling.{name} has {len(value)} numbers, but observations have {size}")
         return np.asarray(value, dtype=np.float64)
-
-    @staticmethod
-    def _flatten(raw: Array, space: gym.Space[Array]) -> Array:
-        return raw.reshape(*raw.shape[: raw.ndim - len(space.shape or ())], -1)

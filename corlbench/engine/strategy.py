@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -29,6 +29,9 @@ class Strategy:
     `penalty`, `gradient` and `after_step` run inside the compiled update, so they must be pure tensor code.
     The others run between stages and can be any Python.
     """
+
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What `corlbench tune` varies unless the scenario says: lists of choices, or `log_range` and the like."""
 
     @property
     def roles(self) -> tuple[Role, ...]:

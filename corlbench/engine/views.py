@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from corlbench.distributions import Distribution
 from corlbench.engine.batch import Batch
 from corlbench.engine.networks import Nets, Network
 from corlbench.engine.schedule import Role
-from corlbench.nets import Critic, Gaussian, Value
+from corlbench.nets import Critic, Value
 from corlbench.protocols import Spec
 
 _JACOBIAN_ENTRIES = 2**21
@@ -70,14 +71,14 @@ class PartView:
     def fisher(self, batch: Batch) -> Tensor:
         """The diagonal Fisher information, from per-sample gradients.
 
-        It is the mean of ((∂μ)² + 2(∂σ)²)/σ² for a Gaussian and of (∂f)² otherwise, summed over outputs.
+        It is exact for a distribution, and otherwise the mean of (∂f)², summed over outputs.
         """
         # Members of these ensembles share no weights, so one backward pass serves them all.
         independent_outputs = isinstance(self._network.module, Critic | Value)
 
         def whitened(output: Any) -> Tensor:
-            if isinstance(output, Gaussian):
-                return torch.cat([output.mean / output.log_std.exp().detach(), 2**0.5 * output.log_std])
+            if isinstance(output, Distribution):
+                return output.whitened()
             return output.sum() if independent_outputs else output
 
         return self.mean_per_sample(batch, whitened, torch.square)

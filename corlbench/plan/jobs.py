@@ -1,19 +1,22 @@
 """A run's plan: a key for each combination, and a job for each stack of seeds still to train."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
+import gymnasium as gym
 
 from corlbench.errors import at
 from corlbench.files import digest
 from corlbench.plan.identity import Identifier
 from corlbench.plan.sizing import Sizing, choose_precision, size_all
-from corlbench.protocols import Method, Progress, Setup, Stream
-from corlbench.scenario.combinations import Combination, short_labels
+from corlbench.protocols import Logger, Method, Progress, Setup, Stream
+from corlbench.rows import Facts, Row, board_of, short_labels
+from corlbench.scenario.combinations import Combination
 from corlbench.scenario.loading import Scenario
 from corlbench.scenario.schema import Evaluation
+from corlbench.spaces import serialise_space
 
 
 @attrs.frozen(eq=False)
@@ -28,6 +31,15 @@ class Job:
     stream: Stream
     evaluation: Evaluation
     sizing: Sizing
+    loggers: Sequence[type[Logger]] = ()
+    envs: Mapping[str, Any] = attrs.field(factory=dict)
+    """The registration of the stream's environment, which a script may have made in this process alone."""
+
+    def key_after(self, stages: int) -> str | None:
+        """The key that it would have if the stream ended there, where such a run is the start of this one."""
+        stream = self.identity["stream"]
+        data = self.stream.shortened(stream["data"], stages) if self.method.continues else None
+        return None if data is None else digest({**self.identity, "stream": stream | {"data": data}})
 
     @property
     def setup(self) -> Setup:
@@ -68,24 +80,55 @@ class Plan:
         self.identities = {c: identifier.identity(c, data[id(c.stream)]) for c in self.sizings}
         self.keys = {combination: digest(identity) for combination, identity in self.identities.items()}
 
-    def jobs(self, finished: Mapping[str, Collection[int]]) -> list[Job]:
+    def rows(self) -> list[Row]:
+        """Each combination, with all that a report needs to know of it."""
+        rows, file = [], self.scenario.file
+        for combination, identity in self.identities.items():
+            stream, spec = combination.stream, self.sizings[combination].setup.spec
+            weighers = [combination.method.stage_weights, *(s.stage_weights for s in combination.strategies)]
+            weights = next((w for weigh in weighers if (w := weigh(len(stream))) is not None), None)
+            facts = Facts(
+                key=self.keys[combination],
+                board=board_of(file.name, identity, file.training),
+                identity=identity,
+                stages=len(stream),
+                on_policy=spec.on_policy,
+                horizon=spec.horizon,
+                spaces=(serialise_space(spec.observation_space), serialise_space(spec.action_space)),
+                scored_by=stream.scored_by,
+                reference=stream.reference_returns(),
+                stage_weights=None if weights is None else tuple(weights.tolist()),
+            )
+            rows.append(attrs.evolve(combination.row, facts=facts))
+        return rows
+
+    def job(self, combination: Combination, seeds: Sequence[int], label: str) -> Job:
+        sizing = self.sizings[combination]
+        return Job(
+            self.keys[combination],
+            label,
+            self.identities[combination],
+            combination.method,
+            combination.stream,
+            self.scenario.file.evaluation,
+            attrs.evolve(sizing, setup=attrs.evolve(sizing.setup, seeds=tuple(seeds))),
+            self.scenario.loggers,
+            {name: gym.registry[name] for name in [getattr(combination.stream, "env", None)] if name in gym.registry},
+        )
+
+    def stacks(self, shard: tuple[int, int] = (1, 1)) -> list[tuple[Combination, tuple[int, ...]]]:
+        """The ith of n shares of the work. Shares depend on the scenario alone, so machines need not talk."""
+        distinct = {key: combination for combination, key in self.keys.items()}.values()
+        stacks = [(combination, stack) for combination in distinct for stack in self.sizings[combination].stacks]
+        stacks.sort(key=lambda item: -self.sizings[item[0]].seconds_per_seed())
+        return stacks[shard[0] - 1 :: shard[1]]
+
+    def jobs(self, finished: Mapping[str, Collection[int]], shard: tuple[int, int] = (1, 1)) -> list[Job]:
         """What is left to do, given the finished seeds of each key, in a good order to start it."""
-        jobs, labels = [], short_labels(self.scenario.combinations)
-        for key, combination in {key: combination for combination, key in self.keys.items()}.items():
-            sizing = self.sizings[combination]
-            for stack in sizing.stacks:
-                if seeds := tuple(seed for seed in stack if seed not in finished[key]):
-                    jobs.append(
-                        Job(
-                            key,
-                            labels[combination],
-                            self.identities[combination],
-                            combination.method,
-                            combination.stream,
-                            self.scenario.file.evaluation,
-                            attrs.evolve(sizing, setup=attrs.evolve(sizing.setup, seeds=seeds)),
-                        )
-                    )
+        jobs, labels = [], short_labels([combination.row for combination in self.keys])
+        for combination, stack in self.stacks(shard):
+            if seeds := [seed for seed in stack if seed not in finished[self.keys[combination]]]:
+                jobs.append(self.job(combination, seeds, labels[combination.row]))
         # Longest first, so that workers finish together; but each algorithm's first job goes ahead of any
         # second one, so that workers compile different graphs instead of waiting for the same one.
         seen: Counter[int] = Counter()

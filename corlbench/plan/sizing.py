@@ -66,7 +66,7 @@ def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
             device=device,
             precision=choose_precision(scenario, device),
         )
-        with at(f"{combination.label} cannot run"):
+        with at(f"{combination.row.label} cannot run"):
             sizings[combination] = _size(scenario, setup, _checked_cost(combination.method, setup), stage_sizes)
     return sizings
 
@@ -117,11 +117,13 @@ def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
 
 
 def worker_count(sizings: list[Sizing], requested: int | None) -> int:
-    """As many workers as were asked for or there are cores, or fewer if memory is short."""
-    if not sizings or sizings[0].setup.device == "cuda":
-        return min(requested or 1, max(1, len(sizings)))
-    fitting = int(_USABLE_MEMORY * hardware.memory_bytes("cpu") // max(sizing.bytes for sizing in sizings))
-    return max(1, min(requested or loky.cpu_count(), fitting, len(sizings)))
+    """As many workers as were asked for or there are cores or GPUs, or fewer if memory is short."""
+    if not sizings:
+        return 1
+    device = sizings[0].setup.device
+    gpus = len(hardware.gpu_ids()) if device == "cuda" else 0
+    fitting = int(_USABLE_MEMORY * hardware.memory_bytes(device) // max(sizing.bytes for sizing in sizings))
+    return max(1, min(requested or gpus or loky.cpu_count(), fitting * max(gpus, 1), len(sizings)))
 
 
 @functools.cache

@@ -10,46 +10,52 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from corlbench.report.drawing import MAX_CURVES, add_legend, line, panels
-from corlbench.report.intervals import mean_interval
-from corlbench.report.tables import ROW
-from corlbench.scenario.combinations import Combination, short_labels
+from corlbench.report.intervals import margin
+from corlbench.report.tables import Tables
+from corlbench.rows import Row, short_labels
 from corlbench.settings import format_settings
 
-_MAX_STREAMS, _MAX_POINTS = 6, 100
+_MAX_STREAMS, _MAX_POINTS, _MAX_BOUNDARIES = 6, 100, 40
 _PROBES = {"probe_q": "Q on the probed data", "probe_v": "V on the probed data"}
 
 
-def plot_returns(name: str, records: pd.DataFrame, ranked: Sequence[Combination]) -> Figure:
+def plot_returns(tables: Tables, rows: Sequence[Row] | None = None) -> Figure | None:
     """Means over seeds with 95% intervals: a panel for each stream of a sweep, or for each probe."""
+    ranked, records = rows or tables.ranked, tables.run.records
+    if not ranked:
+        return None
+    swept = [key for key in ranked[0].conditions if key.startswith("stream.")]
     by_stream = defaultdict(list)
-    for combination in ranked:
-        swept = {key: value for key, value in combination.conditions.params.items() if key.startswith("stream.")}
-        by_stream[format_settings(swept)].append(combination)
+    for row in ranked:
+        by_stream[format_settings({key: row.settings[key] for key in swept})].append(row)
     probes = {column: text for column, text in _PROBES.items() if column in records and len(by_stream) == 1}
-    shown = [(stream, "return") for stream in list(by_stream)[:_MAX_STREAMS]] + [("", column) for column in probes]
+    shown = [(stream, "return") for stream in list(by_stream)[:_MAX_STREAMS]]
+    shown += [(shown[0][0], column) for column in probes]
     figure, all_axes = panels(len(shown))
-    by_row = dict(iter(_placed(records).groupby(ROW[1:])))
-    labels = short_labels(ranked, without=[key for key in ranked[0].settings if key.startswith("stream.")])
+    labels, facts = short_labels(ranked, without=swept), ranked[0].facts
     numbers = {label: number for number, label in enumerate(list(dict.fromkeys(labels.values()))[:MAX_CURVES])}
+    quantity = "Return" if facts.scored_by == "environment" else f"Return: {facts.scored_by}"
     for axes, (stream, column) in zip(all_axes, shown, strict=True):
-        drawn = [c for c in by_stream.get(stream, ranked) if c.row in by_row and labels[c] in numbers]
-        for combination in drawn:
-            _curve(axes, by_row[combination.row], column, numbers[labels[combination]], labels[combination])
+        drawn = {row: _placed(tables.records_of(row)) for row in by_stream[stream] if labels[row] in numbers}
+        for row, own in drawn.items():
+            _curve(axes, own, column, numbers[labels[row]], labels[row])
         if drawn and column == "return":
-            _references(axes, by_row[drawn[0].row])
-        axes.set_ylabel(probes.get(column, f"Return\n{stream}".strip()), parse_math=False)
+            _references(axes, next(iter(drawn.values())))
+        for boundary in range(1, facts.stages) if facts.stages <= _MAX_BOUNDARIES else ():
+            axes.axvline(boundary, color="0.75", linewidth=0.6, zorder=0)
+        axes.set_ylabel(probes.get(column, f"{quantity}\n{stream}".strip()), parse_math=False)
     seeds = records["seed"].nunique()
     summary = f"mean of {seeds} seeds with 95% intervals" if seeds > 1 else "one seed"
     cut = len(set(labels.values())) > MAX_CURVES or len(by_stream) > _MAX_STREAMS
-    all_axes[0].set_title(f"{name}: {summary}{', first rows only' * cut}", loc="left")
-    all_axes[-1].set_xlabel("Episodes played" if ranked[0].stream.spec.on_policy else "Stages completed")
+    all_axes[0].set_title(f"{tables.run.about.name}: {summary}{', first rows only' * cut}", loc="left")
+    all_axes[-1].set_xlabel("Episodes played" if facts.on_policy else "Stages completed")
     all_axes[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     return add_legend(figure)
 
 
 def _placed(records: pd.DataFrame) -> pd.DataFrame:
     """Give each record its x. Long streams are averaged in bins, since a single episode's return is mostly noise."""
-    steps = records.groupby([*ROW, "stage"])["step"].transform("max").clip(lower=1)
+    steps = records.groupby("stage")["step"].transform("max").clip(lower=1)
     x = records["stage"].where(records["stage_end"], records["stage"] - 1 + records["step"] / steps)
     if len(records) and (width := records["stage"].max() // _MAX_POINTS) > 1:
         x = (x.clip(upper=records["stage"].max() - 1) // width + 0.5) * width
@@ -59,8 +65,9 @@ def _placed(records: pd.DataFrame) -> pd.DataFrame:
 def _curve(axes: Axes, records: pd.DataFrame, column: str, number: int, label: str) -> None:
     per_seed = records.groupby(["x", "seed"])[column].mean().dropna()
     if not per_seed.empty:
-        points = {x: mean_interval(values.tolist()) for x, values in per_seed.groupby("x")}
-        line(axes, number, label, np.array(list(points)), *np.array(list(points.values())).T)
+        points = per_seed.groupby("x").agg(["mean", "std", "count"])
+        margins = margin(points["std"].to_numpy(), points["count"].to_numpy())
+        line(axes, number, label, points.index, points["mean"], points["mean"] - margins, points["mean"] + margins)
 
 
 def _references(axes: Axes, records: pd.DataFrame) -> None:

@@ -21,14 +21,18 @@ def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
     return figure, all_axes
 
 
+def colour(number: int) -> tuple[float, float, float, float]:
+    return colormaps["tab10"](number % 10)
+
+
 def line(axes: Axes, number: int, label: str, x: ArrayLike, y: ArrayLike, *band: ArrayLike) -> None:
     """The figure's `number`th curve, and optionally its interval's two ends."""
-    colour, marker = colormaps["tab10"](number % 10), "o" if np.size(x) <= 30 else ""
-    axes.plot(x, y, "-" if number < 10 else "--", color=colour, marker=marker, ms=3.5, label=label)
+    marker = "o" if np.size(x) <= 30 else ""
+    axes.plot(x, y, "-" if number < 10 else "--", color=colour(number), marker=marker, ms=3.5, label=label)
     if band:
         # The lines set the scale: with few seeds one wide interval would flatten them all.
         limits = axes.dataLim.frozen()
-        axes.fill_between(x, band[0], band[1], color=colour, alpha=0.12, linewidth=0)
+        axes.fill_between(x, band[0], band[1], color=colour(number), alpha=0.12, linewidth=0)
         axes.dataLim.set(limits)
         axes.autoscale_view()
 

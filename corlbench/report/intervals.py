@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import stdtrit
 
+from corlbench.episodes import Array
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
+
+def mean_interval(values: Sequence[float] | Array) -> tuple[float, float, float]:
     """The mean and its 95% Student t interval. One value has no interval.
 
     A percentile bootstrap is far too narrow at three to ten seeds.
@@ -16,5 +18,10 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float, float]:
     mean = float(np.mean(values)) if count else math.nan
     if count < 2:
         return mean, math.nan, math.nan
-    margin = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(count))
-    return mean, mean - margin, mean + margin
+    half = float(margin(np.std(values, ddof=1), count))
+    return mean, mean - half, mean + half
+
+
+def margin(std: Array | np.floating, count: Array | int) -> Array:
+    """Half of the interval."""
+    return stdtrit(count - 1, 0.975) * std / np.sqrt(count)

@@ -1,99 +1,143 @@
-"""The three frames of a run: raw records, scores by stage, and the leaderboard."""
+"""From a run's records to each cell's metrics, the leaderboard and the scores by stage."""
 
+import functools
+import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from corlbench.episodes import Array
 from corlbench.errors import summary
 from corlbench.protocols import Metric, stage_returns
 from corlbench.report.intervals import mean_interval
-from corlbench.scenario.combinations import Combination
-from corlbench.scenario.loading import Scenario
-from corlbench.store import Cell
+from corlbench.rows import Row
+from corlbench.runs import ROW, Run
 
-ROW = ["scenario", "algorithm", "strategy", "params"]
-_RECORD = {"stage": "int64", "step": "int64", "stage_end": "bool", "episode": "int64", "return": "float64"}
+FINAL_RETURN = "final return"
 
 
 class Tables:
-    def __init__(self, scenario: Scenario, cells: Mapping[Combination, Sequence[Cell]]) -> None:
-        self._scenario, self._cells = scenario, cells
+    def __init__(self, run: Run, metrics: Mapping[str, Metric]) -> None:
+        self.run, self.metrics = run, dict(metrics)
         self._broken_metrics: set[str] = set()
-        self._frames = {(c, cell.seed): self._frame(c, cell) for c in cells for cell in cells[c]}
+        by_names = run.cells.groupby(ROW[1:], sort=False).indices
+        self._cells = {row: by_names[row.names] for row in run.about.rows if row.names in by_names}
+        self._records = run.records.groupby(ROW[1:], sort=False).indices
+        self._columns = {str(name): column.to_numpy() for name, column in run.records.drop(columns=ROW).items()}
+        self._cell_columns = {name: run.cells[name].to_numpy() for name in ("seed", "status", "seconds", "peak_bytes")}
+        self.ranking = next((name for name, metric in metrics.items() if metric.ranks), FINAL_RETURN)
+        """The first metric that may rank."""
+        self._computed = self.metrics | {
+            self.ranking: metrics.get(self.ranking) or Metric(_final, higher_is_better=True)
+        }
+        self.values = {row: self._measure(row) for row in self._cells}
+        """Each row's metrics, as a value per finished seed."""
 
-    def records(self) -> pd.DataFrame:
-        frames = [
-            frame.assign(**self._names(combination), seed=seed)[[*ROW, "seed", *frame.columns]]
-            for (combination, seed), frame in self._frames.items()
-        ]
-        return pd.concat(frames, ignore_index=True)
+    def seeds(self, row: Row) -> Array:
+        """Those that finished."""
+        cells = self._cells[row]
+        return self._cell_columns["seed"][cells][self._cell_columns["status"][cells] == "finished"]
 
+    def failed(self, row: Row) -> int:
+        return len(self._cells[row]) - len(self.seeds(row))
+
+    def seconds(self, row: Row) -> Array:
+        return self._cell_columns["seconds"][self._cells[row]]
+
+    def final_returns(self, row: Row) -> Array:
+        return np.array(list(map(_final, self.frames(row).values())))
+
+    def merit(self, row: Row) -> Array:
+        """The ranking metric by seed, turned so that more is better."""
+        return self.values[row][self.ranking] * (1 if self._computed[self.ranking].higher_is_better else -1)
+
+    @functools.cached_property
+    def ranked(self) -> list[Row]:
+        """Board by board. A row that lost seeds, whose mean is over the survivors, comes after the whole ones."""
+        boards = {board: place for place, board in enumerate(dict.fromkeys(row.facts.board for row in self._cells))}
+
+        def place(row: Row) -> tuple[int, bool, float]:
+            merit = mean_interval(self.merit(row))[0]
+            return boards[row.facts.board], self.failed(row) > 0, math.inf if math.isnan(merit) else -merit
+
+        return sorted(self._cells, key=place)
+
+    @functools.cached_property
+    def boards(self) -> list[list[Row]]:
+        return [list(rows) for _, rows in itertools.groupby(self.ranked, lambda row: row.facts.board)]
+
+    @functools.cached_property
     def leaderboard(self) -> pd.DataFrame:
-        conditions = {shared: i for i, shared in enumerate(dict.fromkeys(c.conditions for c in self._cells))}
-        ranked = sorted(
-            ((combination, *self._row(combination)) for combination in self._cells),
-            # Streams and budgets are not comparable. Nor is a row that lost seeds, whose mean is over the survivors.
-            key=lambda item: (conditions[item[0].conditions], item[1]["failed"] > 0, item[2]),
-        )
-        return pd.DataFrame([row for _, row, _ in ranked])
+        headings = [*ROW, "seeds", "failed", *(name + end for name in self.metrics for end in ("", "_low", "_high"))]
+        headings += ["wall_seconds", "peak_memory_mb", "memory_transitions", "scored_by"]
+        return pd.DataFrame(map(self._line, self.ranked), columns=headings)
 
-    def _row(self, combination: Combination) -> tuple[dict[str, Any], float]:
-        """A leaderboard row, and a number that is lower for a better one."""
-        cells = self._cells[combination]
-        finished = [cell for cell in cells if cell.status == "finished"]
-        row: dict[str, Any] = self._names(combination) | {"seeds": len(cells), "failed": len(cells) - len(finished)}
-        for name, metric in self._scenario.metrics.items():
-            values = [self._measure(name, metric, combination, cell.seed) for cell in finished]
-            row[name], row[f"{name}_low"], row[f"{name}_high"] = mean_interval(values)
-        row["wall_seconds"] = round(sum(cell.seconds for cell in cells), 1)
-        row["peak_memory_mb"] = round(max(cell.peak_bytes for cell in cells) / 1e6)
-        row["memory_transitions"] = max(max(cell.records.get("memory_transitions", [0])) for cell in cells)
-        if key := ranking_metric(self._scenario):
-            merit = row[key] if self._scenario.metrics[key].higher_is_better else -row[key]
-        else:
-            merit = mean_interval([stage_returns(self._frames[combination, c.seed])[-1] for c in finished])[0]
-        return row, math.inf if math.isnan(merit) else -merit
+    def _line(self, row: Row) -> list[object]:
+        cells, records = self._cells[row], self._positions(row)
+        remembered = self._columns.get("memory_transitions", np.zeros(len(self.run.records)))[records]
+        return [
+            self.run.about.name,
+            *row.names,
+            len(cells),
+            self.failed(row),
+            *(figure for name in self.metrics for figure in mean_interval(self.values[row][name])),
+            round(float(self.seconds(row).sum()), 1),
+            round(self._cell_columns["peak_bytes"][cells].max() / 1e6),
+            int(np.nan_to_num(remembered).max(initial=0)),
+            row.facts.scored_by,
+        ]
 
-    def _measure(self, name: str, metric: Metric, combination: Combination, seed: int) -> float:
-        records = self._frames[combination, seed].copy(deep=False)
-        if metric.reference is not None:
-            reference = self._frames[self._reference(combination, metric.reference), seed]
-            if len(reference) != len(records):  # it failed
-                return math.nan
-            records = records.join(reference.filter(["return", "score"]).add_prefix("reference_"))
+    def _positions(self, row: Row) -> Array:
+        return np.asarray(self._records.get(row.names, []), np.int64)
+
+    def records_of(self, row: Row) -> pd.DataFrame:
+        return self.run.records.take(self._positions(row))
+
+    def frames(self, row: Row) -> dict[int, pd.DataFrame]:
+        """The records of each finished seed, with only the columns that the row measured."""
+        positions = self._positions(row)
+        columns = {name: values[positions] for name, values in self._columns.items()}
+        seeds = columns.pop("seed")
+        measured = {name: values for name, values in columns.items() if not (len(values) and pd.isna(values).all())}
+        by_seed = defaultdict(list, pd.Series(seeds).groupby(seeds).indices)
+        return {
+            seed: pd.DataFrame({name: values[by_seed[seed]] for name, values in measured.items()}, copy=False)
+            for seed in self.seeds(row).tolist()
+        }
+
+    def _measure(self, row: Row) -> dict[str, Array]:
+        frames, values = self.frames(row), {}
+        for name, metric in self._computed.items():
+            given = frames if metric.reference is None else self._with_reference(row, frames, metric.reference)
+            values[name] = np.array([self._compute(name, given.get(seed)) for seed in frames])
+        return values
+
+    def _with_reference(self, row: Row, frames: dict[int, pd.DataFrame], strategy: str) -> dict[int, pd.DataFrame]:
+        wanted = (row.facts.board, row.algorithm, strategy)
+        candidates = [other for other in self._cells if (other.facts.board, other.algorithm, other.strategy) == wanted]
+        candidates.sort(key=lambda other: other.facts.identity["algorithm"] != row.facts.identity["algorithm"])
+        references = self.frames(candidates[0]) if candidates else {}
+        return {
+            seed: frames[seed].join(references[seed].filter(["return", "score"]).add_prefix("reference_"))
+            for seed in frames.keys() & references.keys()
+        }
+
+    def _compute(self, name: str, records: pd.DataFrame | None) -> float:
         try:
-            return float(metric.compute(records))
+            return math.nan if records is None else float(self._computed[name].compute(records.copy(deep=False)))
         except Exception as error:  # the other metrics are still worth writing
             if name not in self._broken_metrics:
                 logging.getLogger("corlbench").warning("The metric %s is left empty: %s", name, summary(error))
             self._broken_metrics.add(name)
             return math.nan
 
-    def _reference(self, combination: Combination, strategy: str) -> Combination:
-        return next(
-            other
-            for other in self._cells
-            if (other.algorithm, other.conditions) == (combination.algorithm, combination.conditions)
-            and other.strategy.name == strategy
-        )
 
-    def _frame(self, combination: Combination, cell: Cell) -> pd.DataFrame:
-        columns = {name: np.asarray(cell.records.get(name, ()), dtype) for name, dtype in _RECORD.items()}
-        if references := combination.stream.reference_returns():
-            columns["score"] = 100 * (columns["return"] - references[0]) / (references[1] - references[0])
-        return pd.DataFrame(columns | {k: np.asarray(v) for k, v in cell.records.items() if k not in columns})
-
-    def _names(self, combination: Combination) -> dict[str, Any]:
-        return dict(zip(ROW, (self._scenario.file.name, *combination.row), strict=True))
-
-
-def ranking_metric(scenario: Scenario) -> str | None:
-    """The first metric that may rank. Without one, rows are ranked by their final return."""
-    return next((name for name, metric in scenario.metrics.items() if metric.ranks), None)
+def _final(records: pd.DataFrame) -> float:
+    return stage_returns(records)[-1]
 
 
 def scores(records: pd.DataFrame) -> pd.DataFrame:

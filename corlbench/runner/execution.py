@@ -1,23 +1,26 @@
-"""Carrying out a plan."""
+"""Carrying out jobs, with progress."""
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
-from corlbench.plan.jobs import Job, Plan
-from corlbench.plan.sizing import worker_count
+from corlbench.plan.jobs import Job
 from corlbench.protocols import Progress
-from corlbench.runner.workers import run_jobs
-from corlbench.scenario.combinations import Combination
+from corlbench.runner.workers import Report
 from corlbench.store import Cell, Store
 
 OVERALL = "All cells"
 _TICKS = 10_000
 
 
-def execute(plan: Plan, store: Store, workers: int | None, progress: Progress) -> dict[Combination, list[Cell]]:
-    """Train what the store lacks, and return every combination's cells in the order of the seeds."""
-    jobs = plan.jobs({key: store.cells(key).keys() for key in plan.keys.values()})
+Runner = Callable[[Sequence[Job], Store, Report], Generator[tuple[Job, str | None], None, None]]
+"""Runs jobs somewhere, and yields each as it ends, with its traceback if it raised."""
+Raised = Mapping[str, dict[int, Cell]]
+
+
+def execute(jobs: Sequence[Job], store: Store, runner: Runner, progress: Progress) -> Raised:
+    """Train the jobs into the store. Return the cells that raised, by key and seed."""
     total = sum(job.estimated_seconds for job in jobs)
     fractions: dict[Job, float] = {}
     done = 0.0
@@ -30,22 +33,18 @@ def execute(plan: Plan, store: Store, workers: int | None, progress: Progress) -
         progress(job.title, min(round(_TICKS * fraction), _TICKS - 1), _TICKS)
 
     # An exception may be a passing one, so it is not stored: the next run tries again from the checkpoint.
-    raised: dict[tuple[str, int], Cell] = {}
+    raised: dict[str, dict[int, Cell]] = defaultdict(dict)
     if jobs:
         progress(OVERALL, 0, _TICKS)
-        ending = run_jobs(jobs, store, worker_count([job.sizing for job in jobs], workers), report)
+        ending = runner(jobs, store, report)
         with _each_warning_once(), contextlib.closing(ending):
             for job, error in ending:
                 report(job, 1)
                 progress(job.title, _TICKS, _TICKS)
                 if error is not None:
-                    raised |= {(job.key, s): Cell(seed=s, status="raised", error=error) for s in job.setup.seeds}
+                    raised[job.key] |= {s: Cell(seed=s, status="raised", error=error) for s in job.setup.seeds}
         progress(OVERALL, _TICKS, _TICKS)
-    stored = {key: store.cells(key) for key in plan.keys.values()}
-    return {
-        combination: [stored[key].get(seed) or raised[key, seed] for seed in plan.scenario.file.seed_list]
-        for combination, key in plan.keys.items()
-    }
+    return raised
 
 
 @contextlib.contextmanager

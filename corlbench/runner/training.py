@@ -1,17 +1,20 @@
 """The loop that both papers share: take a stage, learn from it, evaluate, and save along the way."""
 
+import contextlib
+import itertools
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 import attrs
+import gymnasium as gym
 import numpy as np
 import psutil
 
 from corlbench.engine.hardware import one_core
 from corlbench.plan.jobs import Job
-from corlbench.protocols import Policy
+from corlbench.protocols import Logger, Policy
 from corlbench.runner.environment import describe_environment
 from corlbench.store import Cell, Store
 
@@ -21,12 +24,20 @@ CHECKPOINT_SPACING = 50
 """Large checkpoints are spaced out further, to this many times as long as one takes to write."""
 
 
+class Pause(Exception):
+    """Raised by a job's `report` to have it save a checkpoint and stop."""
+
+
 def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | None:
     """Train a job to the end, reporting the fraction done. Return the traceback if it raises."""
+    gym.registry.update(job.envs)
     try:
-        with store.claim(job.key, job.setup.seeds), one_core():
+        with store.claim(job.key, job.setup.seeds), one_core(), contextlib.ExitStack() as closers:
             if not store.cells(job.key).keys() >= set(job.setup.seeds):  # another run may have done it by now
-                _Training(job, store, report).run()
+                loggers = [
+                    closers.enter_context(contextlib.closing(new(store.folder, job.label))) for new in job.loggers
+                ]
+                _Training(job, store, report, loggers).run()
     except (Exception, SystemExit):
         return traceback.format_exc()
     return None
@@ -47,8 +58,8 @@ class _Progress:
 
 
 class _Training:
-    def __init__(self, job: Job, store: Store, report: Callable[[float], None]) -> None:
-        self._job, self._store, self._report = job, store, report
+    def __init__(self, job: Job, store: Store, report: Callable[[float], None], loggers: list[Logger]) -> None:
+        self._job, self._store, self._report, self._loggers = job, store, report, loggers
         self._seeds = job.setup.seeds
         self._clock = self._next_report = time.monotonic()
         job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
@@ -56,7 +67,11 @@ class _Training:
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         self._policy = Policy(self._seeds, self._learner.act, self._learner.explore, self._learner.safe_policy)
         self._progress = _Progress({seed: {} for seed in self._seeds})
-        if saved := store.checkpoint(job.key, self._seeds):
+        # Its own checkpoint, or else that of a run on the longest start of its stream.
+        keys = itertools.chain(
+            [job.key], itertools.takewhile(bool, map(job.key_after, range(len(job.stream) - 1, 0, -1)))
+        )
+        if saved := next(filter(None, (store.checkpoint(str(key), self._seeds) for key in keys)), None):
             self._learner.load_state_dict(saved["learner"])
             self._progress = _Progress(**saved["progress"])
 
@@ -67,6 +82,8 @@ class _Training:
                 self._learn(progress.next_stage)
             self._evaluate(progress.next_stage, progress.step, stage_end=True)
             progress.next_stage, progress.step, progress.evaluated_step = progress.next_stage + 1, 0, 0
+            if job.stream.open_ended and progress.next_stage == len(job.stream) > 1:
+                self._save(job.key_after(len(job.stream) - 1))
             self._tick(0)
         self._save()
         cells = [
@@ -102,7 +119,7 @@ class _Training:
         probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
         measured = self._learner.measurements(probe)
         shape = scored["return"].shape
-        for position in np.flatnonzero(~np.isfinite(scored["return"]).all(1)):
+        for position in np.flatnonzero(~np.isfinite(scored["return"]).all(1)).tolist():
             cause = f"diverged in stage {index}: its actions or returns are not finite"
             progress.failures.setdefault(self._seeds[position], cause)
         columns: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end, "episode": range(shape[1])}
@@ -111,6 +128,11 @@ class _Training:
             for seed, own in zip(self._seeds, np.full(shape, values).tolist(), strict=True):
                 if seed not in progress.failures:
                     progress.records[seed].setdefault(name, []).extend(own)
+        done = index if job.setup.spec.on_policy else max(index - 1, 0) * job.setup.budget.updates_per_stage + step
+        for logger, (position, seed) in itertools.product(self._loggers, enumerate(self._seeds)):
+            if seed not in progress.failures:
+                means = {name: float(np.mean(values[position])) for name, values in {**scored, **measured}.items()}
+                logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
 
     def _note_divergence(self, index: int) -> None:
         for seed in self._learner.diverged():
@@ -124,15 +146,19 @@ class _Training:
         if now >= self._next_report:
             self._next_report = now + REPORT_SECONDS
             progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
-            self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
+            try:
+                self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
+            except Pause:
+                self._save()
+                raise
         if now >= self._next_save:
             self._save()
 
-    def _save(self) -> None:
+    def _save(self, key: str | None = None) -> None:
         start = time.monotonic()
         self._progress.seconds += start - self._clock
         self._clock = start
         content = {"progress": attrs.asdict(self._progress, recurse=False), "learner": self._learner.state_dict()}
-        self._store.save_checkpoint(self._job.key, self._seeds, content)
+        self._store.save_checkpoint(key or self._job.key, self._seeds, content)
         now = time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, (now - start) * CHECKPOINT_SPACING)

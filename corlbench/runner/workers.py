@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,18 +19,22 @@ import psutil
 import tqdm
 from loky.backend import get_context
 
+from corlbench.engine.hardware import gpu_ids
 from corlbench.plan.jobs import Job
+from corlbench.plan.sizing import worker_count
 from corlbench.runner.training import run_job
 from corlbench.store import Store
 
 Report = Callable[[Job, float], None]
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 def run_jobs(
-    jobs: Sequence[Job], store: Store, workers: int, report: Report
+    jobs: Sequence[Job], store: Store, report: Report, workers: int | None = None
 ) -> Generator[tuple[Job, str | None], None, None]:
     """Yield each job as it ends, with its traceback if it raised. One worker means this very process."""
+    workers = worker_count([job.sizing for job in jobs], workers)
+    gpus = gpu_ids() if jobs[0].setup.device == "cuda" else []
     if workers == 1:
         for job in jobs:
             yield job, run_job(job, store, lambda fraction, job=job: report(job, fraction))  # type: ignore[misc]
@@ -40,7 +45,8 @@ def run_jobs(
     try:
         while waiting or busy:
             while len(busy) + len(idle) < min(workers, len(busy) + len(waiting)):
-                idle.append(_Worker())
+                in_use = Counter(worker.gpu for worker in [*idle, *(worker for worker, _ in busy.values())])
+                idle.append(_Worker(min(gpus, key=in_use.__getitem__, default=None)))
                 started.append(idle[-1])
             while waiting and idle:
                 worker, job = idle.pop(), waiting.pop()
@@ -63,11 +69,13 @@ def run_jobs(
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, gpu: str | None) -> None:
+        self.gpu = gpu
+        env = ONE_THREAD | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
         # loky's processes do not import the main script again, so a script needs no `if __name__` guard.
         context = get_context("loky")
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, os.getpid()), env=_ONE_THREAD, daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, os.getpid()), env=env, daemon=True)
         with _interrupts_ignored():  # inherited: Ctrl-C reaches the whole group, but only this process reacts
             self._process.start()
         theirs.close()

@@ -1,7 +1,6 @@
-"""The rows of a leaderboard, and what to call them."""
+"""What each row of a leaderboard runs."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import functools
 from typing import Any
 
 import attrs
@@ -9,7 +8,7 @@ import attrs
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.strategy import Strategy
 from corlbench.protocols import Budget, Method, Stream
-from corlbench.settings import format_settings
+from corlbench.rows import Row
 
 Table = dict[str, Any]
 
@@ -23,6 +22,8 @@ class Variant:
     params: Table
     """The settings that the user stated for it, as opposed to defaults."""
     swept: tuple[str, ...] = ()
+    tune: Table | None = None
+    """What `corlbench tune` may vary, if the user states it."""
 
 
 @attrs.frozen(eq=False)
@@ -50,47 +51,13 @@ class Combination:
     def budget(self) -> Budget:
         return self.conditions.value[1]
 
-    @property
-    def settings(self) -> Table:
-        return self.algorithm.params | self.strategy.params | self.conditions.params
-
-    @property
-    def swept(self) -> tuple[str, ...]:
-        return (*self.algorithm.swept, *self.strategy.swept, *self.conditions.params)
-
-    @property
-    def params(self) -> str:
-        return format_settings(self.settings)
-
-    @property
-    def row(self) -> tuple[str, str, str]:
-        return self.algorithm.name, self.strategy.name, self.params
-
-    @property
-    def label(self) -> str:
-        return self.titled(self.params)
-
-    def titled(self, params: str) -> str:
-        own_loop = not isinstance(self.method, Algorithm) and self.strategy.name == "naive"
-        names = self.algorithm.name if own_loop else f"{self.algorithm.name} + {self.strategy.name}"
-        return f"{names} ({params})" if params else names
-
-
-def telling_params(combinations: Sequence[Combination], without: Sequence[str] = ()) -> dict[Combination, str]:
-    """For each combination, only the settings that tell it from others of the same names."""
-    namesakes = defaultdict(list)
-    for combination in combinations:
-        namesakes[combination.row[:2]].append(combination)
-    told: dict[Combination, str] = {}
-    for group in namesakes.values():
-        stated = [combination.settings for combination in group]
-        keys = {key for own in stated for key in own} - set(without)
-        varying = {key for key in keys if any(own.get(key) != stated[0].get(key) for own in stated)}
-        told |= {c: format_settings({k: v for k, v in c.settings.items() if k in varying}) for c in group}
-    return {combination: told[combination] for combination in combinations}
-
-
-def short_labels(combinations: Sequence[Combination], without: Sequence[str] = ()) -> dict[Combination, str]:
-    return {
-        combination: combination.titled(params) for combination, params in telling_params(combinations, without).items()
-    }
+    @functools.cached_property
+    def row(self) -> Row:
+        return Row(
+            algorithm=self.algorithm.name,
+            strategy=self.strategy.name,
+            settings=self.algorithm.params | self.strategy.params | self.conditions.params,
+            swept=(*self.algorithm.swept, *self.strategy.swept),
+            conditions=tuple(self.conditions.params),
+            own_loop=not isinstance(self.method, Algorithm),
+        )

@@ -20,11 +20,26 @@ def expand(file: ScenarioFile, registry: Registry, folder: Path) -> list[Combina
         _check_training(file.training, registry)
     algorithms = _variants("algorithms", file.algorithms, lambda e: _algorithms(e, file.training, registry))
     strategies = _variants("strategies", file.strategies, lambda entry: _strategies(entry, registry))
-    streams = _swept("stream", file.stream, lambda settings: _stream(settings, registry).located(folder))
+    streams = _swept("stream", file.stream, lambda settings: _stream(settings, registry, folder))
     budgets = _swept("budget", file.budget, lambda settings: build(Budget, settings))
-    _limit(len(algorithms) * len(strategies) * len(streams) * len(budgets) * len(file.seed_list))
+    _limit(len(algorithms) * len(strategies))
+    pairs = _pairs(file, registry)
+    taken = {(algorithm.name, strategy.name) for algorithm, strategy in pairs}
+    pairs = [(a, s) for a, s in itertools.product(algorithms, strategies) if (a.name, s.name) not in taken] + pairs
+    _limit(len(pairs) * len(streams) * len(budgets) * len(file.seed_list))
     conditions = [Variant("", (s.value, b.value), s.params | b.params) for s in streams for b in budgets]
-    return [Combination(a, s, shared) for shared, a, s in itertools.product(conditions, algorithms, strategies)]
+    return [Combination(*pair, shared) for shared in conditions for pair in pairs]
+
+
+def _pairs(file: ScenarioFile, registry: Registry) -> list[tuple[Variant, Variant]]:
+    pairs: dict[str, tuple[Variant, Variant]] = {}
+    for position, pair in enumerate(file.pairs, 1):
+        with at(f"pairs: item {position}"):
+            algorithms = _algorithms(_entry(pair.algorithm), file.training, registry)
+            for both in itertools.product(algorithms, _strategies(_entry(pair.strategy), registry)):
+                if pairs.setdefault(repr(list(map(_signature, both))), both) is not both:
+                    raise InputError("it is listed twice with the same settings")
+    return list(pairs.values())
 
 
 def _swept(name: str, table: Table, make: Callable[[Table], object]) -> list[Variant]:
@@ -34,11 +49,11 @@ def _swept(name: str, table: Table, make: Callable[[Table], object]) -> list[Var
         return [Variant(name, make(point), {f"{name}.{key}": point[key] for key in swept}) for point in points]
 
 
-def _stream(table: Table, registry: Registry) -> Stream:
+def _stream(table: Table, registry: Registry, folder: Path) -> Stream:
     settings = dict(table)
     with at("kind"):
         cls = registry.get("stream kind", convert(str, settings.pop("kind", "datasets")))
-    return build(cls, settings)
+    return build(cls, settings).located(folder).with_readers(registry.all("reader"))
 
 
 def _build(cls: type, settings: Table, registry: Registry) -> Any:
@@ -58,28 +73,36 @@ def _variants(key: str, entries: tuple[Any, ...], expand_entry: Any) -> list[Var
     variants: dict[str, Variant] = {}
     for position, entry in enumerate(entries, 1):
         with at(f"{key}: item {position}"):
-            if not isinstance(entry, str | Mapping):
-                raise InputError(f'expected a name in quotes or a table like {{ name = "…" }}, not {entry!r}')
-            table = {"name": entry} if isinstance(entry, str) else dict(entry)
-            if "name" not in table:
-                raise InputError("the key 'name' is missing")
-            with at("name"):
-                convert(str, table["name"])
-            for variant in expand_entry(table):
-                if variants.setdefault(repr((variant.name, sorted(variant.params.items()))), variant) is not variant:
+            for variant in expand_entry(_entry(entry)):
+                if variants.setdefault(_signature(variant), variant) is not variant:
                     raise InputError(f"{variant.name!r} is listed twice with the same settings")
     return list(variants.values())
 
 
+def _signature(variant: Variant) -> str:
+    return repr((variant.name, sorted(variant.params.items())))
+
+
+def _entry(entry: object) -> Table:
+    if not isinstance(entry, str | Mapping):
+        raise InputError(f'expected a name in quotes or a table like {{ name = "…" }}, not {entry!r}')
+    table = {"name": entry} if isinstance(entry, str) else dict(entry)
+    if "name" not in table:
+        raise InputError("the key 'name' is missing")
+    with at("name"):
+        convert(str, table["name"])
+    return table
+
+
 def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[Variant]:
-    name = entry.pop("name")
+    name, tune = entry.pop("name"), _tune(entry)
     cls = registry.get("algorithm", name)
     shared = {key: value for key, value in training.items() if key in setting_names(cls)}
     with at(name):
         for stated in _sweep(entry):
             try:
                 yield Variant(
-                    name, _build(cls, shared | stated, registry), stated, tuple(_flatten(entry.get("sweep", {})))
+                    name, _build(cls, shared | stated, registry), stated, tuple(_flatten(entry.get("sweep", {}))), tune
                 )
             except InputError as error:
                 inherited = str(error).partition(":")[0] in shared.keys() - stated.keys()
@@ -87,11 +110,12 @@ def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[V
 
 
 def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
-    names = entry.pop("name").split("+")
+    names, tune = entry.pop("name").split("+"), _tune(entry)
     classes = {name: registry.get("strategy", name) for name in names}
     if len(classes) < len(names):
         raise InputError(f"{'+'.join(names)} names a strategy twice")
     with at("+".join(names)):
+        tune = tune and {".".join(_owner(key, classes)): space for key, space in tune.items()}
         for stated in _sweep(entry):
             own: dict[str, Table] = {name: {} for name in names}
             for key, value in stated.items():
@@ -100,7 +124,15 @@ def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
             params = {f"{name}.{key}": value for name in names for key, value in own[name].items()}
             swept = tuple(".".join(_owner(key, classes)) for key in _flatten(entry.get("sweep", {})))
             built = tuple(_build(classes[name], own[name], registry) for name in names)
-            yield Variant("+".join(names), built, params, swept)
+            yield Variant("+".join(names), built, params, swept, tune)
+
+
+def _tune(entry: Table) -> Table | None:
+    """Take out the entry's `tune` table, with dotted keys for lists of choices and tables of a range."""
+    if "tune" not in entry:
+        return None
+    with at("tune"):
+        return _flatten(require_table(entry.pop("tune")), is_value=lambda table: bool({"low", "high"} & table.keys()))
 
 
 def _owner(key: str, classes: Mapping[str, type]) -> tuple[str, str]:
@@ -115,11 +147,12 @@ def _owner(key: str, classes: Mapping[str, type]) -> tuple[str, str]:
     return matches[0]
 
 
-def _flatten(table: Table) -> Table:
+def _flatten(table: Table, is_value: Callable[[Table], bool] = lambda _: False) -> Table:
     """TOML reads `ewc.strength = 1` as a table within a table."""
     flat: Table = {}
     for key, value in table.items():
-        flat |= {f"{key}.{k}": v for k, v in _flatten(value).items()} if isinstance(value, dict) else {key: value}
+        nested = isinstance(value, dict) and not is_value(value)
+        flat |= {f"{key}.{k}": v for k, v in _flatten(value, is_value).items()} if nested else {key: value}
     return flat
 
 

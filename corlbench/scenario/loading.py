@@ -1,6 +1,5 @@
 """From a name or a file to a checked scenario."""
 
-import copy
 import functools
 import os
 import re
@@ -12,7 +11,7 @@ from typing import Any
 import attrs
 
 from corlbench.errors import InputError, at, did_you_mean, unknown
-from corlbench.protocols import Metric, Stream
+from corlbench.protocols import Logger, Metric, Stream
 from corlbench.registry import Registry
 from corlbench.scenario import overrides
 from corlbench.scenario.combinations import Combination
@@ -31,6 +30,11 @@ class Scenario:
     file: ScenarioFile
     combinations: list[Combination]
     metrics: dict[str, Metric]
+    loggers: list[type[Logger]]
+    table: dict[str, Any]
+    """As written, with what it extends and any overrides worked in."""
+    folder: Path
+    """Where its relative paths start."""
 
     @property
     def streams(self) -> list[Stream]:
@@ -46,9 +50,11 @@ def load(
     strategies: Sequence[Any] = (),
     seeds: int | Sequence[int] | None = None,
     settings: Mapping[str, Any] | None = None,
+    folder: Path | None = None,
 ) -> Scenario:
+    """`folder` is where the relative paths of a scenario given as a table start."""
     if isinstance(source, Mapping):
-        origin, folder, table = "scenario", Path.cwd(), {"name": "scenario"} | copy.deepcopy(dict(source))
+        origin, folder, table = "scenario", folder or Path.cwd(), {"name": "scenario"} | copied(source)
     else:
         origin, path = os.fspath(source), _locate(os.fspath(source), registry)
         table, folder = read(path, registry)
@@ -66,7 +72,11 @@ def load(
         file = build(ScenarioFile, table)
         with at("metrics"):
             metrics = {name: registry.get("metric", name) for name in file.metrics}
-        scenario = Scenario(origin, file, expand(file, registry, folder), metrics)
+        with at("loggers"):
+            loggers = [registry.get("logger", name) for name in file.loggers]
+            for logger in loggers:
+                logger.check()
+        scenario = Scenario(origin, file, expand(file, registry, folder), metrics, loggers, table, folder)
         for stream in scenario.streams:
             _check_together(scenario, stream)
     return scenario
@@ -94,11 +104,21 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
     return functools.reduce(_merged, (table for table, _ in layers)), (folders or [path.resolve().parent])[-1]
 
 
+def copied(value: Any, keep_data: bool = True) -> Any:
+    """A copy of a scenario's tables and lists. Data given from Python is shared, or left out."""
+    if isinstance(value, Mapping):
+        data = {"data": value["data"] if keep_data else "(given from Python)"} if "data" in value else {}
+        return {key: copied(item, keep_data) for key, item in value.items() if key != "data"} | data
+    return [copied(item, keep_data) for item in value] if isinstance(value, list | tuple) else value
+
+
 def _respell(table: dict[str, Any], registry: Registry) -> None:
     """Write names as they are registered, so that "IQL" gives the same row as "iql"."""
     for key, kind in _KINDS.items():
         if isinstance(table.get(key), list | tuple):
             table[key] = [_respelt(entry, kind, registry) for entry in table[key]]
+    for pair in overrides.pairs_of(table):
+        pair |= {kind: _respelt(pair[kind], kind, registry) for kind in pair.keys() & {"algorithm", "strategy"}}
 
 
 def _respelt(entry: Any, kind: str, registry: Registry) -> Any:

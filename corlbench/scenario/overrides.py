@@ -9,6 +9,7 @@ from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import setting_names
 
 Table = dict[str, Any]
+_IN_A_PAIR = {"algorithms": "algorithm", "strategies": "strategy"}
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -32,7 +33,18 @@ def select(table: Table, key: str, wanted: Sequence[Any]) -> None:
     chosen = []
     for entry in wanted:
         chosen += [item for item in listed if name_of(item) == entry] or [entry]
+    if pairs := pairs_of(table):
+        table["pairs"] = [pair for pair in pairs if name_of(pair.get(_IN_A_PAIR[key], "naive")) in wanted]
+        if key == "strategies":  # a new strategy meets the algorithms of the pairs
+            named = dict.fromkeys(name_of(pair.get("algorithm")) for pair in pairs)
+            table.setdefault("algorithms", list(named))
     table[key] = chosen
+
+
+def pairs_of(table: Table) -> list[Table]:
+    """Those that are well formed. Checking the scenario names the others."""
+    pairs = table.get("pairs")
+    return [pair for pair in pairs if isinstance(pair, dict)] if isinstance(pairs, list) else []
 
 
 def assign(table: Table, key: str, value: object) -> None:
@@ -48,9 +60,11 @@ def assign(table: Table, key: str, value: object) -> None:
 def _assign_to_entries(table: Table, path: list[str], value: object) -> None:
     names: dict[str, str] = {}
     wanted = path[0].lower()
-    for key in ("algorithms", "strategies"):
-        entries = table[key] if isinstance(table.get(key), list) else []
-        for position, entry in enumerate(entries):
+    for key, single in _IN_A_PAIR.items():
+        listed = table[key] if isinstance(table.get(key), list) else []
+        places: list[tuple[Any, Any]] = [(listed, position) for position in range(len(listed))]
+        for entries, position in places + [(pair, single) for pair in pairs_of(table) if single in pair]:
+            entry = entries[position]
             components = {name.lower(): name for name in str(name_of(entry)).split("+")}
             names |= components
             if wanted not in components:

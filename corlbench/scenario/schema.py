@@ -6,8 +6,8 @@ from typing import Any, Literal
 import attrs
 
 from corlbench.errors import InputError
+from corlbench.names import require_name
 from corlbench.protocols import Mode, Precision, Scaling
-from corlbench.registry import NAME, NAME_RULE
 from corlbench.settings import between, positive
 
 MAX_CELLS = 100_000
@@ -30,12 +30,22 @@ class Engine:
 
 
 @attrs.frozen(kw_only=True)
+class Pair:
+    """A row with settings of its own. It stands in for those rows of algorithms × strategies that have its names."""
+
+    algorithm: Any
+    strategy: Any = "naive"
+
+
+@attrs.frozen(kw_only=True)
 class ScenarioFile:
     name: str
     description: str = ""
     seeds: int | tuple[int, ...] = 3
     algorithms: tuple[Any, ...] = ()
     strategies: tuple[Any, ...] = ("naive",)
+    pairs: tuple[Pair, ...] = ()
+    loggers: tuple[str, ...] = ()
     metrics: tuple[str, ...] = ("lst", "per", "bwt", "drop")
     stream: dict[str, Any]
     budget: dict[str, Any] = attrs.field(factory=dict)
@@ -45,11 +55,10 @@ class ScenarioFile:
     engine: Engine = Engine()
 
     def __attrs_post_init__(self) -> None:
-        if not NAME.fullmatch(self.name):
-            raise InputError(f"name: {self.name!r} {NAME_RULE}")
+        require_name(self.name, "name:")
         if isinstance(self.seeds, int) and not 1 <= self.seeds <= MAX_CELLS:
             raise InputError(f"seeds: must be from 1 to {MAX_CELLS:,}, not {self.seeds}")
-        lists = {"seeds": self.seed_list, "algorithms": self.algorithms, "strategies": self.strategies}
+        lists = {"seeds": self.seed_list, "algorithms": self.algorithms or self.pairs, "strategies": self.strategies}
         for key, items in (lists | {"metrics": self.metrics}).items():
             if not items:
                 raise InputError(f"{key}: name at least one")

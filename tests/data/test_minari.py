@@ -7,8 +7,6 @@ import h5py
 import minari
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from minari.data_collector import EpisodeBuffer
 
 import corlbench as cb
@@ -95,9 +93,9 @@ def test_metadata_never_runs_code(root):
 def test_mismatched_spaces_are_refused():
     data = create(buffer())
     with pytest.raises(cb.InputError, match=r"observations have the shape \(3,\), but the environment's have \(4,\)"):
-        data.check(cb.Spec(gym.spaces.Box(-1, 1, (4,)), SPEC.action_space))
+        cb.fitted(data.log(), cb.Spec(gym.spaces.Box(-1, 1, (4,)), SPEC.action_space), "the environment's")
     with pytest.raises(cb.InputError, match="actions lie in"):
-        data.check(cb.Spec(SPEC.observation_space, gym.spaces.Box(-2, 2, (2,))))
+        cb.fitted(data.log(), cb.Spec(SPEC.observation_space, gym.spaces.Box(-2, 2, (2,))), "the environment's")
 
 
 def test_a_missing_dataset_is_downloaded_and_an_interrupted_download_leaves_nothing(root, monkeypatch):
@@ -112,25 +110,25 @@ def test_a_missing_dataset_is_downloaded_and_an_interrupted_download_leaves_noth
     monkeypatch.setattr(minari, "download_dataset", lambda name: download(name, fail=True))
     with pytest.raises(cb.InputError, match=r"downloading it failed \(ConnectionError: reset\)"):
         data.prepare(lambda *_: None)
-    assert not data.check(SPEC)
+    assert not data.at_hand
     monkeypatch.setattr(minari, "download_dataset", download)
     data.prepare(lambda *_: None)
     assert data.load().transitions == 3
 
 
 def test_an_interrupted_write_leaves_no_dataset_and_writers_can_race(monkeypatch):
-    env, data = cb.make_env("Pendulum-v1"), cb.MinariData("corlbench/race-v0")
-    content = episodes(actions=np.zeros((60, 1), np.float32))
+    spec, data = SPEC, cb.MinariData("corlbench/race-v0")
+    content = episodes()
 
-    def interrupted(_):
+    def interrupted(*_):
         yield buffer()
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(minari_io, "_buffers", interrupted)
-        data.write(content, env, {})
+        data.write(content, spec, {})
     assert minari.list_local_datasets() == {}
-    writers = [threading.Thread(target=data.write, args=(content, env, {})) for _ in range(3)]
+    writers = [threading.Thread(target=data.write, args=(content, spec, {})) for _ in range(3)]
     for writer in writers:
         writer.start()
     for writer in writers:
@@ -144,10 +142,22 @@ def test_only_minari_ids_are_accepted(name):
         cb.MinariData(name)
 
 
-@given(st.lists(st.integers(1, 6), min_size=1, max_size=12), st.integers(1, 12))
-def test_shards_are_disjoint_whole_episodes_that_cover_the_data(lengths, count):
-    data, count = episodes(lengths), min(count, len(lengths))
-    shards = [data.shard(number, count) for number in range(count)]
-    assert cb.Episodes.join(shards).content_hash() == data.content_hash()
-    assert all(len(s.observations) == s.transitions + len(s) == s.lengths.sum() + len(s) for s in shards)
-    assert max(map(len, shards)) - min(map(len, shards)) <= 1
+def test_episodes_beyond_the_metadata_mean_an_interrupted_write():
+    data = create(buffer(), buffer())
+    with h5py.File(data.folder / "data/main_data.hdf5", "r+") as file:
+        file.copy("episode_1", "episode_2")
+    with pytest.raises(cb.InputError, match="holds 3 episodes, but its metadata says 2"):
+        data.load()
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_dict_observations_follow_the_order_of_the_space(storage):
+    space = gym.spaces.Dict([("speed", gym.spaces.Box(-9, 9, (2,))), ("gear", gym.spaces.Discrete(3, start=1))])
+    observations = {"gear": np.array([1, 3, 2]), "speed": np.arange(6, dtype=np.float32).reshape(3, 2)}
+    episode = buffer(2, observations=observations, actions=np.array([1, 0]))
+    spaces = {"observation_space": space, "action_space": gym.spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("lab/keys-v0", [episode], data_format=storage, **spaces)
+    fitted = cb.fitted(cb.MinariData("lab/keys-v0").log(), cb.Spec(**spaces), "its")
+    each = [{key: values[step] for key, values in observations.items()} for step in range(3)]
+    assert fitted.observations.tolist() == [gym.spaces.flatten(space, one).tolist() for one in each]
+    assert fitted.actions.tolist() == [1, 0]

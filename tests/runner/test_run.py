@@ -57,7 +57,17 @@ def test_the_files_of_a_run(tmp_path):
     board, scores = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("leaderboard", "scores"))
     metrics = [f"{name}{end}" for name in ("lst", "per", "bwt", "drop") for end in ("", "_low", "_high")]
     costs = ["wall_seconds", "peak_memory_mb", "memory_transitions"]
-    assert list(board) == ["scenario", "algorithm", "strategy", "params", "seeds", "failed", *metrics, *costs]
+    assert list(board) == [
+        "scenario",
+        "algorithm",
+        "strategy",
+        "params",
+        "seeds",
+        "failed",
+        *metrics,
+        *costs,
+        "scored_by",
+    ]
     assert list(scores) == ["scenario", "algorithm", "strategy", "params", "seed", "stage", "return"]
     assert (len(scores), len(results.records), sorted(set(scores["stage"]))) == (12, 24, [0, 1, 2])
     assert board["lst"].is_monotonic_decreasing

@@ -7,7 +7,6 @@ import torch
 import corlbench as cb
 from corlbench import api
 from corlbench.registry import Registry
-from corlbench.runner import execution
 from corlbench.scenario.loading import load
 from corlbench.scenario.overrides import parse_assignment
 from helpers import PENDULUM
@@ -54,7 +53,7 @@ def write(tmp_path):
         ("seeds = 2", 'metrics = ["nlst"]', "nlst needs normalised scores"),
         ('"datasets"', '"dataset"', "stream: kind: unknown stream kind 'dataset'. Did you mean 'datasets'?"),
         ("Pendulum-v1", "Pendulim-v1", "unknown environment 'Pendulim-v1'. Did you mean 'Pendulum-v1'?"),
-        ("Pendulum-v1", "CartPole-v1", "continuous actions in a bounded Box"),
+        ('"Pendulum-v1"', '"Pendulum-v1"\nactions = { choices = 2 }', "Pendulum-v1 has its own"),
         ('"random"', '"rnadom"', "stages: item 1: unknown behaviour for Pendulum-v1 'rnadom'. Did you mean 'random'?"),
         ('"random"', '"gone.safetensors"', "gone.safetensors: no such file"),
         ("shards = 2", "shards = 9", "stages: item 1: 9 shards need as many episodes, and the data has 4"),
@@ -74,7 +73,7 @@ def test_bad_input_names_the_file_place_and_cause_before_any_training(write, tmp
         raise ConnectionError
 
     monkeypatch.setattr(minari, "download_dataset", offline)
-    monkeypatch.setattr(execution, "run_jobs", None)
+    monkeypatch.setattr(api, "execute", None)
     assert old in PENDULUM
     with pytest.raises(cb.InputError, match=rf"tiny\.toml: .*{re.escape(message)}"):
         cb.run(write(PENDULUM.replace(old, new, 1)), tmp_path / "out", progress=False)
@@ -115,7 +114,10 @@ def test_sweeps_composition_and_training_defaults(write):
     combinations = load(write(text.replace("hidden = [8]", "hidden = [8]\nexpectile = 0.8")), REGISTRY).combinations
     assert len(combinations) == 6
     assert (combinations[0].method.hidden, combinations[-1].method.hidden) == ((8,), (4,))
-    assert combinations[-1].label == "eiql + replay+ewc (hidden=[4] value_networks=3 replay.rank=return ewc.strength=5)"
+    assert (
+        combinations[-1].row.label
+        == "eiql + replay+ewc (hidden=[4] value_networks=3 replay.rank=return ewc.strength=5)"
+    )
     assert (combinations[-1].method.expectile, combinations[-1].strategies[1].strength) == (0.8, 5.0)
 
 
@@ -130,7 +132,7 @@ def test_flags_select_and_change_what_the_file_says(write):
         seeds=5,
         settings=dict(map(parse_assignment, settings)),
     )
-    assert [combination.label for combination in scenario.combinations] == [
+    assert [combination.row.label for combination in scenario.combinations] == [
         "eiql + replay+ewc (expectile=0.8 value_networks=7 ewc.strength=1000.0)",
         "awac + replay+ewc (ewc.strength=1000.0)",
     ]
@@ -167,14 +169,14 @@ def test_the_letter_case_of_names_does_not_matter(write):
     text = PENDULUM.replace('"iql"', '{ name = "IQL", expectile = 0.9 }').replace('"datasets"', '"Datasets"')
     changes = {"metrics": ["LST"], "EWC.strength": 3}
     scenario = load(write(text), REGISTRY, algorithms=["Iql"], strategies=["Replay + EWC"], settings=changes)
-    assert [c.row for c in scenario.combinations] == [("iql", "replay+ewc", "expectile=0.9 ewc.strength=3")]
+    assert [c.row.names for c in scenario.combinations] == [("iql", "replay+ewc", "expectile=0.9 ewc.strength=3")]
     assert list(scenario.metrics) == ["lst"]
     assert load("Recommender", REGISTRY).file.name == "recommender"
 
 
 def test_a_setting_reaches_a_spaced_name_from_an_earlier_setting(write):
     scenario = load(write(), REGISTRY, settings={"strategies": ["replay + ewc"], "ewc.strength": 3})
-    assert [c.row for c in scenario.combinations] == [("iql", "replay+ewc", "ewc.strength=3")]
+    assert [c.row.names for c in scenario.combinations] == [("iql", "replay+ewc", "ewc.strength=3")]
 
 
 def test_a_budget_in_trajectories_bounds_the_memory_estimate(write):
@@ -185,3 +187,16 @@ def test_a_budget_in_trajectories_bounds_the_memory_estimate(write):
 
     in_trajectories = estimate({"memory_trajectories": 5})  # Pendulum's have 200 steps
     assert in_trajectories == estimate({"memory_transitions": 1000}) < estimate({"memory_transitions": 500_000})
+
+
+def test_a_pair_stands_in_for_the_rows_that_have_its_names(write):
+    pairs = 'pairs = [{ algorithm = { name = "IQL", expectile = 0.9 }, strategy = { name = "replay", share = 0.2 } }]\n'
+
+    def rows(**options):
+        return [c.row.label for c in load(write(pairs + PENDULUM), Registry(), **options).combinations]
+
+    assert rows() == ["iql + naive", "iql + replay (expectile=0.9 replay.share=0.2)"]
+    assert rows(strategies=["l2"]) == ["iql + l2"]
+    assert rows(strategies=["replay"], settings={"iql.expectile": 0.8}) == [
+        "iql + replay (expectile=0.8 replay.share=0.2)"
+    ]

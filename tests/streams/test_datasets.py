@@ -18,7 +18,7 @@ def test_a_repeated_source_is_the_same_data_and_order_rearranges_shards():
 
 def test_a_minari_stage_can_take_the_first_episodes_of_a_dataset():
     generated = hashes(DatasetStream(env="Pendulum-v1", stages=(RANDOM,)))
-    name = RANDOM.data("Pendulum-v1").dataset.id
+    name = cb.GeneratedData("Pendulum-v1", "random", 1200).dataset.id
     assert hashes(DatasetStream(env="Pendulum-v1", stages=(Source(minari=name, transitions=400),))) == generated[:1]
     with pytest.raises(cb.InputError, match="asks for 5,000 transitions of 1,200"):
         hashes(DatasetStream(env="Pendulum-v1", stages=(Source(minari=name, transitions=5000),)))

@@ -10,6 +10,8 @@ from corlbench_builtin.algorithms.actor_critic import ActorCritic, advantage_wei
 class AWAC(ActorCritic):
     """Advantage-weighted actor-critic: cloning, weighted by how far an action beats the policy's own."""
 
+    search_space = {**cb.Algorithm.search_space, "inverse_temperature": cb.log_range(0.5, 10)}
+
     hidden: tuple[int, ...] = attrs.field(default=(256, 256, 256), validator=cb.positive)
     inverse_temperature: float = attrs.field(default=3.0, validator=cb.between(0))
     max_weight: float = attrs.field(default=100.0, validator=cb.positive)

@@ -12,6 +12,10 @@ from corlbench_builtin.algorithms.sac_n import SACN
 class CQL(SACN):
     """Conservative Q-learning: SAC whose critics push down on actions that the data does not hold."""
 
+    search_space = {**cb.Algorithm.search_space, "conservatism": cb.log_range(0.1, 20)}
+
+    discrete_actions = True
+
     critics: int = attrs.field(default=2, validator=cb.between(2))
     actor_learning_rate: float | None = attrs.field(default=1e-4, validator=cb.positive)
     conservatism: float = attrs.field(default=5.0, validator=cb.between(0))
@@ -19,6 +23,8 @@ class CQL(SACN):
     """Actions from each of three sources: uniform, π(·|s) and π(·|s')."""
 
     def noise(self, spec: cb.Spec) -> dict[str, cb.Noise]:
+        if spec.discrete:
+            return super().noise(spec)
         shape = (self.samples, spec.action_size)
         proposals = {"uniform": cb.Noise(shape, "uniform"), "here": cb.Noise(shape), "next": cb.Noise(shape)}
         return super().noise(spec) | proposals
@@ -29,6 +35,13 @@ class CQL(SACN):
         return nets.target.critic(batch.next_observation, action).amin(0)
 
     def critic_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        gap = self.soft_maximum(nets, batch) - nets.critic(batch.observation, batch.action)
+        return super().critic_loss(nets, batch) + self.conservatism * gap.sum(0)
+
+    def soft_maximum(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
+        """log Σ_a exp Q(s, a): exact for discrete actions, and otherwise by importance sampling."""
+        if "uniform" not in batch.noise:
+            return nets.critic(batch.observation).logsumexp(-1)
         uniform = batch.noise["uniform"].transpose(0, 1)
         proposals = [
             (uniform, torch.full_like(uniform[..., 0], -math.log(2) * uniform.shape[-1])),
@@ -40,5 +53,4 @@ class CQL(SACN):
             nets.critic(observations, actions.flatten(0, 1)).unflatten(1, log_density.shape) - log_density
             for actions, log_density in proposals
         ]
-        gap = torch.cat(corrected_q, 1).logsumexp(1) - nets.critic(batch.observation, batch.action)
-        return super().critic_loss(nets, batch) + self.conservatism * gap.sum(0)
+        return torch.cat(corrected_q, 1).logsumexp(1)

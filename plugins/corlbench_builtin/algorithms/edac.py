@@ -10,6 +10,8 @@ from corlbench_builtin.algorithms.sac_n import SACN
 class EDAC(SACN):
     """EDAC: SAC-N whose critics are pushed to slope in different directions around the logged actions."""
 
+    search_space = {**cb.Algorithm.search_space, "diversity": cb.log_range(0.1, 10)}
+
     diversity: float = attrs.field(default=1.0, validator=cb.between(0))
 
     def critic_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:

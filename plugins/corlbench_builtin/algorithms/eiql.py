@@ -12,6 +12,8 @@ from corlbench_builtin.algorithms.iql import IQL
 class EIQL(IQL):
     """Ensemble IQL (DICORL, Eq. 5–7): the least of many values, at a high expectile. With replay, EREIQL."""
 
+    search_space = {**IQL.search_space, "expectile": [0.7, 0.9, 0.95, 0.99, 0.999]}
+
     expectile: float = attrs.field(default=0.99, validator=cb.between(0, 1, exclusive=True))
     value_networks: int = attrs.field(default=30, validator=cb.positive)
     value_fit: Literal["members", "mean"] = "members"

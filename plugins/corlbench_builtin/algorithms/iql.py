@@ -10,6 +10,14 @@ from corlbench_builtin.algorithms.actor_critic import ActorCritic, advantage_wei
 class IQL(ActorCritic):
     """Implicit Q-learning: an expectile of Q as the value, and advantage-weighted cloning."""
 
+    search_space = {
+        **cb.Algorithm.search_space,
+        "expectile": [0.7, 0.8, 0.9, 0.95, 0.99],
+        "inverse_temperature": cb.log_range(0.5, 10),
+    }
+
+    discrete_actions = True
+
     expectile: float = attrs.field(default=0.7, validator=cb.between(0, 1, exclusive=True))
     inverse_temperature: float = attrs.field(default=3.0, validator=cb.between(0))
     max_weight: float = attrs.field(default=100.0, validator=cb.positive)
@@ -17,8 +25,9 @@ class IQL(ActorCritic):
     """None means `hidden`."""
 
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
+        actor = cb.CategoricalActor if spec.discrete else cb.GaussianActor
         return {
-            "actor": cb.Part("actor", cb.GaussianActor(spec, self.actor_hidden or self.hidden)),
+            "actor": cb.Part("actor", actor(spec, self.actor_hidden or self.hidden)),
             "critic": cb.Part("critic", cb.Critic(spec, self.hidden)),
             "value": cb.Part("value", self.value_network(spec)),
         }

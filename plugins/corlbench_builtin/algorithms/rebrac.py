@@ -9,6 +9,12 @@ from corlbench_builtin.algorithms.td3 import TD3, relative
 class ReBRAC(TD3):
     """ReBRAC: TD3 with layer-normalised critics, and cloning penalties on both the actor and the target."""
 
+    search_space = {
+        **cb.Algorithm.search_space,
+        "actor_cloning": cb.log_range(1e-3, 1),
+        "critic_cloning": cb.log_range(1e-3, 1),
+    }
+
     hidden: tuple[int, ...] = attrs.field(default=(256, 256, 256), validator=cb.positive)
     learning_rate: float = attrs.field(default=1e-3, validator=cb.positive)
     layer_norm: bool = True

@@ -16,8 +16,9 @@ class SACN(ActorCritic):
     """Also the temperature's. None means `learning_rate`."""
 
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
+        actor = cb.CategoricalActor if spec.discrete else cb.SquashedActor
         return {
-            "actor": cb.Part("actor", cb.SquashedActor(spec, self.hidden), self.actor_learning_rate),
+            "actor": cb.Part("actor", actor(spec, self.hidden), self.actor_learning_rate),
             "critic": cb.Part("critic", cb.Critic(spec, self.hidden, members=self.critics)),
             "log_temperature": cb.Part("aux", cb.Scalar(), self.actor_learning_rate),
         }
@@ -42,7 +43,8 @@ class SACN(ActorCritic):
         return q - nets.log_temperature().exp() * log_prob
 
     def actor_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
-        action, log_prob = nets.actor(batch.observation).sample(batch.noise["action"])
+        policy = nets.actor(batch.observation)
+        action, log_prob = policy.sample(batch.noise["action"])
         log_temperature = nets.log_temperature()
         policy_loss = log_temperature.detach().exp() * log_prob - nets.critic(batch.observation, action).amin(0)
-        return policy_loss - log_temperature * (log_prob.detach() - action.shape[-1])
+        return policy_loss - log_temperature * (log_prob.detach() + policy.target_entropy)

@@ -9,6 +9,8 @@ from corlbench_builtin.algorithms.td3 import TD3, relative
 class TD3BC(TD3):
     """TD3+BC: TD3 whose actor is also pulled towards the logged actions."""
 
+    search_space = {**cb.Algorithm.search_space, "alpha": cb.log_range(0.1, 10)}
+
     alpha: float = attrs.field(default=2.5, validator=cb.between(0))
 
     def critic(self, spec: cb.Spec) -> cb.Critic:

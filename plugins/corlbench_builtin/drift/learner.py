@@ -22,6 +22,8 @@ _STACK_FLOATS = 8_000_000
 
 @attrs.frozen(kw_only=True)
 class PolicyGradient(cb.Method):
+    search_space = {"learning_rate": cb.log_range(1e-4, 5e-2), "entropy": cb.log_range(1e-3, 0.5)}
+
     learning_rate: float = attrs.field(default=0.005, validator=cb.positive)
     update_every: int = attrs.field(default=5, validator=cb.positive)
     """δ: the episodes between updates, and the span that a forecast covers."""

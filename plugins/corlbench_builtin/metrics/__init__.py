@@ -3,7 +3,7 @@
 import functools
 
 import corlbench as cb
-from corlbench_builtin.metrics import by_quality, curves, drift, returns
+from corlbench_builtin.metrics import by_quality, curves, drift, estimates, returns
 
 
 @cb.hookimpl
@@ -23,6 +23,9 @@ def corlbench_metrics() -> dict[str, cb.Metric]:
         "plasticity": change(by_quality.plasticity, needs=("data_return",)),
         "stability": change(by_quality.stability, needs=("data_return",)),
         "gain": change(by_quality.gain, needs=("data_return",)),
+        "fqe": performance(estimates.fitted_q, needs=("fqe",)),
+        "wis": performance(estimates.importance_sampling, needs=("wis",)),
+        "ess": change(estimates.effective_sample_size, needs=("ess",)),
         "regret": cb.Metric(drift.regret, higher_is_better=False, needs=("oracle",)),
         "nregret": cb.Metric(drift.normalised_regret, higher_is_better=False, needs=("oracle",)),
         "forecast-error": loss(drift.forecast_error),

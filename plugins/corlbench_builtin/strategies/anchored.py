@@ -12,6 +12,8 @@ from corlbench_builtin.strategies.by_role import ByRole
 
 @attrs.frozen(kw_only=True)
 class Anchored(ByRole):
+    search_space = {"strength": cb.log_range(1e-3, 1e4)}
+
     strength: float = attrs.field(default=1.0, validator=cb.between(0))
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
@@ -53,4 +55,4 @@ class MAS(EWC):
 
 
 def _squared_size(output: Any) -> Tensor:
-    return (torch.cat([output.mean, output.log_std]) if isinstance(output, cb.Gaussian) else output).square().sum()
+    return (output.parameters if isinstance(output, cb.Distribution) else output).square().sum()

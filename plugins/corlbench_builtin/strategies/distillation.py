@@ -13,6 +13,8 @@ from corlbench_builtin.strategies.replay import Rank, ranking
 class LwF(ByRole):
     """Learning without forgetting: match the previous stage's outputs on the new data."""
 
+    search_space = {"strength": cb.log_range(1e-2, 1e3)}
+
     strength: float = attrs.field(default=1.0, validator=cb.between(0))
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
@@ -44,11 +46,7 @@ class ReplayCloning(LwF):
 
 
 def _divergence(part: cb.PartView, batch: cb.Batch, frozen: Tensor) -> Tensor:
-    """KL(frozen ‖ current) for Gaussians and the squared error otherwise, summed over outputs, per row."""
+    """KL(frozen ‖ current) for distributions and the squared error otherwise, summed over outputs, per row."""
     new, old = part(batch), part(batch, frozen)
-    if isinstance(new, cb.Gaussian):
-        spread = (2 * old.log_std).exp() + (old.mean - new.mean).square()
-        distance = new.log_std - old.log_std + spread * (-2 * new.log_std).exp() / 2 - 0.5
-    else:
-        distance = (new - old).square()
+    distance = new.divergence_from(old) if isinstance(new, cb.Distribution) else (new - old).square()
     return distance.sum() / len(batch.reward)

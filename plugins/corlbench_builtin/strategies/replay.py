@@ -19,6 +19,8 @@ def ranking(rank: Rank, pool: cb.Pool) -> cb.Array:
 class Replay(cb.Strategy):
     """Experience replay: a share of each batch comes from the best trajectories remembered."""
 
+    search_space = {"share": {"low": 0.1, "high": 0.9}}
+
     rank: Rank = "q"
     share: float = attrs.field(default=0.5, validator=cb.between(0, 1, exclusive=True))
 

@@ -9,6 +9,8 @@ from corlbench_builtin.strategies.by_role import ByRole
 class ShrinkPerturb(ByRole):
     """Shrink and perturb: blend in fresh weights before each stage, to restore plasticity."""
 
+    search_space = {"keep": {"low": 0.2, "high": 0.99}}
+
     keep: float = attrs.field(default=0.8, validator=cb.between(0, 1))
 
     def restart(self, part: cb.PartView, fresh: Tensor) -> Tensor:

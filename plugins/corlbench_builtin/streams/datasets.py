@@ -1,6 +1,8 @@
-"""A stream of fixed datasets from one environment, as in DICORL."""
+"""A stream of fixed datasets from one task, as in DICORL."""
 
+import contextlib
 import functools
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,8 @@ import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
+from corlbench_builtin.streams import estimates
+from corlbench_builtin.streams.sources import MAX_STAGES, Dataset, Source, describe_data, offline_spec
 
 # D4RL's random and expert returns. They predate the v5 tasks, where they are only a convention.
 D4RL_REFERENCES = {
@@ -18,142 +22,224 @@ D4RL_REFERENCES = {
     "Walker2d": (1.629008, 4592.3),
     "Ant": (-325.6, 3879.7),
 }
-MAX_STAGES = 10_000
+DEFAULT_HOLDOUT = 0.2
 
 
 @attrs.frozen(kw_only=True)
-class Source:
-    """One entry of `stages`: a dataset, cut into `shards` stages."""
+class Actions:
+    """The action space, where no environment gives it."""
 
-    generate: str | None = None
-    minari: str | None = None
-    transitions: int | None = attrs.field(default=None, validator=cb.positive)
-    seed: int = attrs.field(default=0, validator=cb.between(0))
-    shards: int = attrs.field(default=1, validator=cb.between(1, MAX_STAGES))
+    choices: int | None = attrs.field(default=None, validator=cb.positive)
+    low: float | tuple[float, ...] | None = None
+    high: float | tuple[float, ...] | None = None
 
-    def __attrs_post_init__(self) -> None:
-        if (self.generate is None) == (self.minari is None):
-            raise cb.InputError("give exactly one of the keys 'generate' and 'minari'")
-        if self.generate is not None and self.transitions is None:
-            raise cb.InputError("the key 'transitions' is missing: say how much data to generate")
-        if self.minari is not None and self.seed:
-            raise cb.InputError("'seed' applies only to generated data")
-
-    def data(self, env: str) -> cb.GeneratedData | cb.MinariData:
-        if self.generate is not None and self.transitions is not None:
-            return cb.GeneratedData(env, self.generate, self.transitions, self.seed)
-        return cb.MinariData(str(self.minari))
-
-    def episodes(self, env: str) -> cb.Episodes:
-        episodes = self.data(env).load()
-        if self.transitions is not None:  # the first whole episodes that reach it
-            if self.transitions > episodes.transitions:
-                raise cb.InputError(f"it asks for {self.transitions:,} transitions of {episodes.transitions:,}")
-            episodes = episodes[: int(np.searchsorted(np.cumsum(episodes.lengths), self.transitions)) + 1]
-        if len(episodes) < self.shards:
-            raise cb.InputError(f"{self.shards} shards need as many episodes, and the data has {len(episodes)}")
-        return episodes
+    def space(self, size: int) -> gym.Space[Any]:
+        if self.choices is not None:
+            if (self.low, self.high) != (None, None):
+                raise cb.InputError("actions: give either 'choices', or 'low' and 'high'")
+            return gym.spaces.Discrete(self.choices)
+        low, high = (
+            np.array(-np.inf if self.low is None else self.low),
+            np.array(np.inf if self.high is None else self.high),
+        )
+        if not {low.size, high.size} <= {1, size} or (low > high).any():
+            raise cb.InputError(f"actions: 'low' and 'high' must each be one number or {size}, with 'low' the lower")
+        return gym.spaces.Box(np.full(size, low, np.float32), np.full(size, high, np.float32))
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class DatasetStream(cb.Stream):
-    """Fixed datasets from one environment, generated or read from Minari."""
+    """Fixed datasets: generated, from Minari, or your own logs."""
 
-    env: str
+    env: str | None = None
     stages: tuple[Source, ...] = attrs.field(validator=attrs.validators.min_len(1))
     order: tuple[int, ...] | None = attrs.field(default=None, validator=cb.positive)
     """The shards to visit, numbered from 1 across all of `stages`. None visits each in turn."""
     reference: tuple[float, ...] | None = None
     """The returns that score 0 and 100. None takes D4RL's, for its four robots."""
+    holdout: float | None = attrs.field(default=None, validator=cb.between(0, 1, exclusive=True))
+    """The share of each stage's episodes that is kept from training, to estimate returns on."""
+    actions: Actions | None = None
+    _datasets: list[Dataset] = attrs.field(init=False, factory=list)
 
     def __attrs_post_init__(self) -> None:
-        shards = sum(source.shards for source in self.stages)
-        if self.order is not None and not (self.order and max(self.order) <= shards):
-            raise cb.InputError(f"order: must list shard numbers from 1 to {shards}")
         if self.reference is not None and not (len(self.reference) == 2 and self.reference[0] < self.reference[1]):
             raise cb.InputError("reference: must be two returns, the lower first")
 
     def __len__(self) -> int:
         return len(self._visits)
 
+    def located(self, folder: Path) -> Self:
+        return attrs.evolve(self, stages=tuple(source.located(folder) for source in self.stages))
+
+    def with_readers(self, readers: Mapping[str, cb.Reader]) -> Self:
+        opened = attrs.evolve(self)
+        for number, source in enumerate(self.stages, 1):
+            with cb.at(f"stages: item {number}"):
+                opened._datasets.append(source.open(self.env, readers))
+        return opened
+
     @functools.cached_property
     def spec(self) -> cb.Spec:
         with cb.at("env"):
-            env = cb.make_env(self.env)
-        return offline_spec(env)
+            known = None if self.env is None else offline_spec(cb.make_env(self.env))
+        unbounded = known and isinstance(known.action_space, gym.spaces.Box) and not known.action_space.is_bounded()
+        if known is not None and not unbounded:
+            if self.actions is not None:
+                raise cb.InputError(f"actions: {self.env} has its own, {known.action_space}")
+            return known
+        logs = [self._log(dataset).take(dataset.pieces[piece]) for dataset, piece in self._visits]
+        stated = None if self.actions is None else self.actions.space(logs[0].episodes.actions.shape[1])
+        return cb.complete_spec(logs, known, stated)
 
     @property
     def columns(self) -> Sequence[str]:
-        return ("return", "data_return")
+        if self._holdout is None:
+            return ("return", "data_return")
+        weighable = self._log(self._visits[0][0]).episodes.log_probs is not None
+        return ("return", "data_return", "fqe", *("wis", "ess") * weighable)
 
-    def located(self, folder: Path) -> Self:
-        stages = (attrs.evolve(s, generate=s.generate and locate_behaviour(s.generate, folder)) for s in self.stages)
-        return attrs.evolve(self, stages=tuple(stages))
+    @property
+    def scored_by(self) -> str:
+        return "environment" if self.env else "estimate (FQE)"
+
+    @property
+    def open_ended(self) -> bool:
+        return self._visits[-1][0].source.split is not None
 
     def check(self) -> bool:
-        spec, at_hand = self.spec, True
-        for place, source in self._placed_sources():
-            with cb.at(place):
-                at_hand &= source.data(self.env).check(spec)
+        self.spec  # noqa: B018 - its faults come first
+        at_hand = True
+        for dataset in self._all_datasets:
+            with self._placed(dataset):
+                present = dataset.origin.at_hand
+            at_hand &= present
+            if present:
+                self._fitted(dataset)
         return at_hand
 
     def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
         # Downloads come first, so that a misspelt id is refused before minutes of generating.
-        for place, source in sorted(self._placed_sources(), key=lambda placed: placed[1].minari is None):
-            with cb.at(place):
-                source.data(self.env).prepare(progress)
-                source.data(self.env).check(self.spec)
-                source.episodes(self.env)
-        return {"env": self.env, "stages": [describe_data(self._episodes(index + 1)) for index in range(len(self))]}
+        for dataset in sorted(self._all_datasets, key=lambda dataset: dataset.source.minari is None):
+            with self._placed(dataset):
+                dataset.origin.prepare(progress)
+            self._fitted(dataset)
+            for note in dataset.log.notes:
+                logging.getLogger("corlbench").warning("%s: %s", dataset.source.file or "data", note)
+        if self._holdout is not None and len(self._episodes(1)) < 2:
+            raise cb.InputError("the first stage has one episode, and estimating returns needs another to hold out")
+        spaces = [cb.serialise_space(self.spec.observation_space), cb.serialise_space(self.spec.action_space)]
+        stages = [self._describe(index) for index in range(1, len(self) + 1)]
+        return {"env": self.env, "holdout": self._holdout, "spaces": spaces[bool(self.env) :], "stages": stages}
+
+    def shortened(self, identity: Mapping[str, Any], stages: int) -> Mapping[str, Any]:
+        return {**identity, "stages": identity["stages"][:stages]}
 
     def transitions(self) -> Sequence[int]:
-        sizes = {s: s.transitions or s.data(self.env).transitions() or 0 for s in set(self.stages)}
-        return [sizes[source] // source.shards for source, _ in self._visits]
+        sizes = self._sizes()
+        return [sizes[dataset][piece] for dataset, piece in self._visits]
 
     def reference_returns(self) -> tuple[float, float] | None:
         if self.reference is not None:
             return self.reference[0], self.reference[1]
-        return D4RL_REFERENCES.get(self.env.rpartition("-v")[0])
+        return D4RL_REFERENCES.get((self.env or "").rpartition("-v")[0])
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
-        return cb.Stage(index, self._episodes(index))
+        return cb.Stage(index, self._episodes(index) if self._holdout is None else self._part(index, held=False))
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
-        returns = self._evaluator.returns(policy, episodes)
-        quality = _mean_return(self._visits[index - 1][0], self.env) if index else np.nan
-        return {"return": returns, "data_return": np.full_like(returns, quality)}
+        scored = {}
+        if self._holdout is not None:
+            # Later stages have no say, so that appending one leaves the earlier scores as they are.
+            held = cb.Episodes.join([self._part(stage, held=True) for stage in range(1, max(index, 1) + 1)])
+            scored = {"fqe": estimates.fitted_q(held, self.spec, policy)}
+            if "wis" in self.columns:
+                scored["wis"], scored["ess"] = estimates.importance_sampling(held, self.spec, policy)
+        returns = scored["fqe"][:, None] if self.env is None else self._evaluator.returns(policy, episodes)
+        return {"return": returns, "data_return": np.full_like(returns, self._quality(index)), **scored}
+
+    @property
+    def _holdout(self) -> float | None:
+        return self.holdout or (None if self.env else DEFAULT_HOLDOUT)
 
     @functools.cached_property
     def _evaluator(self) -> cb.Evaluator:
-        return cb.Evaluator(self.env)
+        return cb.Evaluator(str(self.env))
 
     @functools.cached_property
-    def _visits(self) -> list[tuple[Source, int]]:
-        shards = [(source, shard) for source in self.stages for shard in range(source.shards)]
+    def _all_datasets(self) -> list[Dataset]:
+        return self._datasets or self.with_readers({})._datasets
+
+    @functools.cached_property
+    def _visits(self) -> list[tuple[Dataset, int]]:
+        shards = [(dataset, piece) for dataset, sizes in self._sizes().items() for piece in range(len(sizes))]
+        if len(shards) > MAX_STAGES:
+            raise cb.InputError(f"stages: that makes {len(shards):,} stages, and the limit is {MAX_STAGES:,}")
+        if self.order is not None and not (self.order and max(self.order) <= len(shards)):
+            raise cb.InputError(f"order: must list shard numbers from 1 to {len(shards)}")
         return shards if self.order is None else [shards[number - 1] for number in self.order]
 
+    def _sizes(self) -> dict[Dataset, list[int]]:
+        sizes = {}
+        for dataset in self._all_datasets:
+            with self._placed(dataset):
+                sizes[dataset] = dataset.sizes()
+        return sizes
+
+    def _log(self, dataset: Dataset) -> cb.Log:
+        with self._placed(dataset):
+            first = self._visits[0][0]
+            own_columns = isinstance(dataset.origin, cb.LogData) and isinstance(first.origin, cb.LogData)
+            return cb.aligned(dataset.log, first.log) if own_columns else dataset.log
+
+    @functools.cached_property
+    def _fitted_datasets(self) -> dict[Dataset, cb.Episodes]:
+        return {}
+
+    def _fitted(self, dataset: Dataset) -> cb.Episodes:
+        if dataset not in self._fitted_datasets:
+            log, spec = self._log(dataset), self.spec
+            with self._placed(dataset):
+                dataset.pieces  # noqa: B018 - too few episodes are refused with the other faults
+                self._fitted_datasets[dataset] = cb.fitted(
+                    log, spec, "the environment's" if self.env else "the stream's"
+                )
+        return self._fitted_datasets[dataset]
+
     def _episodes(self, index: int) -> cb.Episodes:
-        source, shard = self._visits[index - 1]
-        return source.episodes(self.env).shard(shard, source.shards)
+        dataset, piece = self._visits[index - 1]
+        return self._fitted(dataset).take(dataset.pieces[piece])
 
-    def _placed_sources(self) -> Iterator[tuple[str, Source]]:
-        return ((f"stages: item {number}", source) for number, source in enumerate(self.stages, 1))
+    def _part(self, index: int, held: bool) -> cb.Episodes:
+        """A stage's held-out episodes, or the rest. Data that comes twice holds out the same ones."""
+        episodes = self._episodes(index)
+        count = min(max(1, round((self._holdout or 0) * len(episodes))), len(episodes) - 1)
+        drawn = cb.random_generator("holdout", len(episodes)).permutation(len(episodes))
+        return episodes.take(np.sort(drawn[:count] if held else drawn[count:]))
 
+    def _quality(self, index: int) -> float:
+        """A stage's mean return. Shards count as equal in quality, so theirs is the whole dataset's."""
+        if index == 0:
+            return np.nan
+        dataset = self._visits[index - 1][0]
+        return (self._episodes(index) if dataset.source.split else self._fitted(dataset)).returns.mean()
 
-def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:
-    assert env.spec is not None
-    return cb.Spec(env.observation_space, env.action_space, horizon=env.spec.max_episode_steps)
+    def _describe(self, index: int) -> dict[str, Any]:
+        described = describe_data(self._episodes(index)) | {"quality": self._quality(index)}
+        dataset, piece = self._visits[index - 1]
+        if isinstance(dataset.origin, cb.GeneratedData):
+            described["recipe"] = dataset.origin.portable_recipe | {"shard": [piece + 1, dataset.source.shards]}
+        return described
 
-
-def locate_behaviour(behaviour: str, folder: Path) -> str:
-    return str(folder / Path(behaviour).expanduser()) if behaviour.endswith(".safetensors") else behaviour
-
-
-def describe_data(data: cb.Episodes) -> dict[str, Any]:
-    sizes = {"episodes": len(data), "transitions": data.transitions}
-    return {"hash": data.content_hash(), **sizes, "mean_return": data.returns.mean()}
-
-
-def _mean_return(source: Source, env: str) -> float:
-    """Of the whole dataset, so that its shards count as equal in quality."""
-    return source.episodes(env).returns.mean()
+    @contextlib.contextmanager
+    def _placed(self, dataset: Dataset) -> Iterator[None]:
+        """Name the entry and its file in any error, once."""
+        item = f"stages: item {self._all_datasets.index(dataset) + 1}"
+        name = dataset.source.file or dataset.source.minari or ""
+        try:
+            yield
+        except cb.InputError as error:
+            if str(error).startswith(("stages:", "order:")):
+                raise
+            place = item if str(name) in str(error) else f"{item}: {name}"
+            raise cb.InputError(f"{place}: {error}") from error.__cause__

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 import corlbench as cb
-from corlbench_builtin.streams.datasets import describe_data, locate_behaviour, offline_spec
+from corlbench_builtin.streams.sources import describe_data, locate_behaviour, offline_spec
 from corlbench_builtin.worlds.schedules import Drift, physics_at
 
 
@@ -46,8 +46,7 @@ class DriftingDatasets(cb.Stream):
         return attrs.evolve(self, generate=locate_behaviour(self.generate, folder))
 
     def check(self) -> bool:
-        spec = self.spec
-        return all(self._data(stage).check(spec) for stage in self._stages)
+        return all(self._data(stage).at_hand for stage in self._stages)
 
     def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
         for stage in self._stages:
@@ -56,14 +55,16 @@ class DriftingDatasets(cb.Stream):
             "env": self.env,
             "matrix": self.matrix,
             "physics": [self._physics(stage) for stage in range(1, len(self) + 2)],
-            "stages": [describe_data(self._data(stage).load()) for stage in self._stages],
+            "stages": [
+                describe_data(data.load()) | {"recipe": data.portable_recipe} for data in map(self._data, self._stages)
+            ],
         }
 
     def transitions(self) -> Sequence[int]:
         return [self.size] * len(self)
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
-        return cb.Stage(index, self._data(index).load())
+        return cb.Stage(index, cb.fitted(self._data(index).log(), self.spec, "the environment's"))
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
         ahead = self._evaluator.returns(policy, episodes, self._physics(index + 1))

@@ -1,0 +1,31 @@
+"""`corlbench export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corlbench.cli.options import Plugins
+from corlbench.console import stdout
+
+
+def export(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", help="FILE.onnx, or FILE.pt2 for torch.export. [default: DIR/policy.onnx]"),
+    ] = None,
+    algorithm: Annotated[str | None, typer.Option("--algorithm", "-a", metavar="NAME")] = None,
+    strategy: Annotated[str | None, typer.Option("--strategy", "-s", metavar="NAME")] = None,
+    params: Annotated[str, typer.Option(help="Settings that the row has, such as expectile=0.9.")] = "",
+    seed: Annotated[int | None, typer.Option(help="[default: the first that finished]")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Write a final policy, with its scaling built in: that of the best row among those that the options leave."""
+    from corlbench.deploy.loading import load_policy
+
+    policy = load_policy(folder, algorithm, strategy, params=params, seed=seed, plugins=plugins or ())
+    out = out or folder / "policy.onnx"
+    policy.export(out)
+    inputs = ", ".join(f"{name} {['batch', *example.shape[1:]]}" for name, example in policy.inputs.items())
+    stdout.print(f"Wrote {policy.label}, seed {policy.seed}, to {out}. It takes {inputs.replace(chr(39), '')}.")

@@ -1,0 +1,59 @@
+"""`corlbench tune`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corlbench.cli import options
+from corlbench.console import print_table, stderr, stdout
+
+
+def tune(
+    scenario: options.Scenario,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR|FILE.toml", help="Where trials go and resume from. [default: results/NAME-tuning]"),
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, help="For each row. The first is the row as it stands.")] = 20,
+    seeds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="For each trial. They are never the reported ones.")
+    ] = 3,
+    algorithms: options.Algorithms = None,
+    strategies: options.Strategies = None,
+    assignments: options.Assignments = None,
+    device: options.Device = "auto",
+    workers: options.Workers = None,
+    plugins: options.Plugins = None,
+    slurm: options.Slurm = False,
+    sbatch: options.Sbatch = None,
+) -> None:
+    """Tune every row with the same number of trials, and write a scenario file with the best settings."""
+    try:
+        from corlbench import tuning
+        from corlbench.scenario.overrides import parse_assignment
+
+        tuned = tuning.tune(
+            scenario,
+            out,
+            trials=trials,
+            seeds=seeds,
+            algorithms=algorithms or (),
+            strategies=strategies or (),
+            set=dict(map(parse_assignment, assignments or ())),
+            device=device,
+            workers=workers,
+            plugins=plugins or (),
+            slurm=options.slurm_options(slurm, sbatch),
+        )
+    except KeyboardInterrupt:
+        stderr.print("Interrupted. The same command resumes the tuning.")
+        raise typer.Exit(130) from None
+    metric, rows = tuned.trials.columns[3], []
+    for label, own in tuned.trials.groupby("row", sort=False):
+        best = own[own["best"]].iloc[0]
+        rows.append(
+            [str(label), best["params"], str(best["trial"]), f"{own[metric].iloc[0]:,.4g}", f"{best[metric]:,.4g}"]
+        )
+    print_table(["row", "best settings", "trial", f"{metric} untuned", f"{metric} tuned"], rows, text_columns=2)
+    stdout.print(f"These figures flatter the winners. For ones to report: corlbench run {tuned.scenario}")

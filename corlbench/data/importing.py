@@ -1,0 +1,60 @@
+"""Describing a log, and turning it into a Minari dataset."""
+
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import gymnasium as gym
+import numpy as np
+
+from corlbench.data.minari_reading import EXTRAS_FORMAT
+from corlbench.logs.fitting import complete_spec, fitted_actions, observation_rows
+from corlbench.logs.log import Log
+from corlbench.protocols import Spec
+
+if TYPE_CHECKING:
+    from corlbench.data.minari_io import MinariData
+
+
+def summarise(log: Log) -> dict[str, Any]:
+    episodes, spec = log.episodes, complete_spec([log], None)
+    returns, times = episodes.returns, episodes.times
+    span = None if times is None else np.array([times.min(), times.max()])
+    return {
+        "episodes": len(episodes),
+        "transitions": episodes.transitions,
+        "mean_return": returns.mean().item(),
+        "std_return": returns.std().item(),
+        "min_return": returns.min().item(),
+        "max_return": returns.max().item(),
+        "min_length": episodes.lengths.min().item(),
+        "max_length": episodes.lengths.max().item(),
+        "terminated": episodes.terminated.sum().item(),
+        "truncated": (~episodes.terminated).sum().item(),
+        "observation_space": str(spec.observation_space),
+        "action_space": " ".join(str(spec.action_space).split()),
+        "log_probs": episodes.log_probs is not None,
+        "times": span if span is None else (span.astype("datetime64[s]").astype(str) if log.dated else span).tolist(),
+        "columns": log.columns,
+        "notes": log.notes,
+    }
+
+
+def import_log(log: Log, dataset: "MinariData", origin: str, env_name: str | None) -> None:
+    from corlbench.rollout import make_env
+
+    env = None if env_name is None else make_env(env_name)
+    spec = complete_spec([log], None if env is None else Spec(env.observation_space, env.action_space))
+    whose = "its own" if env is None else "the environment's"
+    actions = fitted_actions(log, spec.action_space, whose).astype(spec.action_space.dtype)
+    if env is None and log.spaces is None and not spec.discrete:  # a guess must not pass for the true bounds
+        spec = attrs.evolve(spec, action_space=gym.spaces.Box(-np.inf, np.inf, spec.action_space.shape))
+    episodes = attrs.evolve(
+        log.episodes, observations=observation_rows(log, spec.observation_space, whose), actions=actions
+    )
+    extras = {"times": episodes.times, "trailing_rewards": episodes.trailing_rewards, "groups": log.groups}
+    metadata = {
+        "description": f"Imported by corlbench from {origin}",
+        "corlbench": {"format": EXTRAS_FORMAT, "dated": log.dated}
+        | {name: values.tolist() for name, values in extras.items() if values is not None},
+    }
+    dataset.write(episodes, spec, metadata, env)

@@ -1,0 +1,128 @@
+"""Reading and checking a Minari dataset's folder. Its metadata is data: no environment is made from it."""
+
+import contextlib
+import json
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from corlbench.episodes import Array, Episodes
+from corlbench.errors import InputError, at, require_known, summary
+from corlbench.logs.hdf5 import DatasetReader, open_hdf5
+from corlbench.logs.log import Log
+from corlbench.logs.reader import require_room
+from corlbench.spaces import Key, Space, deserialise_space, entries, entry_at, key_name, leaves
+
+EXTRAS_FORMAT = 1
+"""Of the metadata's entry "corlbench", which holds what an imported log has and Minari has no place for."""
+
+Fetch = Callable[[Key], Array]
+"""One episode's array, such as ("observations", "position")."""
+
+
+def read_minari(folder: Path) -> Log:
+    """The dataset in `folder`, which holds data/metadata.json or is that `data` folder."""
+    data = folder if (folder / "metadata.json").exists() else folder / "data"
+    try:
+        metadata = json.loads((data / "metadata.json").read_text(encoding="utf-8"))
+        for space in ("observation_space", "action_space"):
+            if space not in metadata:  # Minari would find it by calling whatever entry point the metadata names
+                raise InputError(f"metadata.json has no {space}")
+        return _read(data, metadata)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AssertionError, ImportError, NotImplementedError) as error:
+        raise InputError(f"cannot be read; it may be damaged or half-written ({summary(error)})") from None
+
+
+def _read(data: Path, metadata: dict[str, Any]) -> Log:
+    spaces = [metadata["observation_space"], metadata["action_space"]]
+    observed, acted = map(deserialise_space, spaces)
+    if not metadata["total_episodes"]:
+        raise InputError("it has no episodes; writing it may have been interrupted")
+    require_room(metadata["total_steps"] * sum(entries(leaf) for s in (observed, acted) for _, leaf in leaves(s)))
+    images = any(leaf.dtype == np.uint8 and len(leaf.shape or ()) > 1 for _, leaf in leaves(observed))
+    direct = metadata["data_format"] == "hdf5" and not images  # which Minari may have stored as JPEG
+    pieces = []
+    with _from_hdf5(data, metadata["total_episodes"]) if direct else _through_minari(data) as (episodes, has_log_probs):
+        for number, fetch in enumerate(episodes):
+            with at(f"episode {number}"):
+                pieces.append(_episode(fetch, observed, acted, has_log_probs))
+    arrays = Episodes.join(pieces).arrays()
+    if len(arrays["rewards"]) != metadata["total_steps"]:
+        raise InputError(
+            f"it holds {len(arrays['rewards']):,} steps, but its metadata says {metadata['total_steps']:,}"
+        )
+    extras = metadata.get("corlbench", {})
+    require_known("it", extras.get("format", 1), EXTRAS_FORMAT)
+    kinds = {"times": np.float64, "trailing_rewards": np.float32, "groups": np.int64}
+    arrays |= {
+        name: np.array(extras[name], kind) for name, kind in kinds.items() if len(extras.get(name, ())) == len(pieces)
+    }
+    return Log(
+        groups=arrays.pop("groups", None),
+        episodes=Episodes(**arrays),
+        observations={key_name(key): list(leaf.shape or ()) for key, leaf in leaves(observed)},
+        actions={"": list(acted.shape or ())},
+        keyed=isinstance(observed, gym.spaces.Dict | gym.spaces.Tuple),
+        spaces=spaces,
+        dated=bool(extras.get("dated")),
+    )
+
+
+@contextlib.contextmanager
+def _from_hdf5(data: Path, count: int) -> Iterator[tuple[Iterator[Fetch], bool]]:
+    with open_hdf5(data / "main_data.hdf5") as file:
+        if len(file) != count:
+            raise InputError(f"it holds {len(file):,} episodes, but its metadata says {count:,}; it is half-written")
+        read = DatasetReader(file)
+
+        def fetcher(number: int) -> Fetch:
+            return lambda key: read(
+                key_name((f"episode_{number}", *(f"_index_{k}" if isinstance(k, int) else k for k in key)))
+            )
+
+        yield map(fetcher, range(count)), "episode_0/infos/log_prob" in file
+
+
+@contextlib.contextmanager
+def _through_minari(data: Path) -> Iterator[tuple[Iterator[Fetch], bool]]:
+    import minari
+
+    def fetcher(episode: Any) -> Fetch:
+        return lambda key: entry_at(getattr(episode, str(key[0])), key[1:])
+
+    with warnings.catch_warnings(action="ignore"):
+        dataset = minari.MinariDataset(data)
+    yield map(fetcher, dataset.iterate_episodes()), "log_prob" in (dataset[0].infos or {})
+
+
+def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool) -> Episodes:
+    rewards = fetch(("rewards",))
+    if (steps := len(rewards)) == 0:
+        raise InputError("it has no steps")
+
+    def column(key: Key, *shape: int, given: Array | None = None) -> Array:
+        values = np.asarray(fetch(key) if given is None else given, dtype=np.float32)
+        if values.shape != shape:
+            raise InputError(f"its {steps} steps need {key_name(key)} of the shape {shape}, not {values.shape}")
+        if not np.isfinite(values).all():
+            raise InputError(f"step {np.argwhere(~np.isfinite(values))[0, 0]}: {key_name(key)} are NaN or infinite")
+        return values
+
+    def rows(name: str, space: Space, count: int) -> Array:
+        parts = [column(key, count, *leaf.shape or ()).reshape(count, -1) for key, leaf in leaves(space, (name,))]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+
+    observations, actions = rows("observations", observed, steps + 1), rows("actions", acted, steps)
+    terminations, truncations = column(("terminations",), steps), column(("truncations",), steps)
+    for step in np.flatnonzero(terminations[:-1] + truncations[:-1])[:1]:
+        raise InputError(f"step {step}: the episode is marked as ended, but has {steps} steps")
+    key = ("infos", "log_prob")
+    log_probs = column(key, steps, given=fetch(key)[-steps:]) if has_log_probs else None
+    rewards = column(("rewards",), steps, given=rewards)
+    return Episodes(observations, actions, rewards, np.array([steps]), terminations[-1:] > 0, log_probs)

@@ -1,0 +1,1 @@
+"""Trained policies, out of a run's folder and into use."""

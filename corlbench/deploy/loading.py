@@ -1,0 +1,94 @@
+"""Finding a policy in a run's folder. Its algorithm is looked up by name, so loading runs no code from the folder."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from corlbench.deploy.policy import PolicyModule, TrainedPolicy
+from corlbench.engine.algorithm import Algorithm
+from corlbench.engine.executor import of_seed
+from corlbench.engine.scaling import Scaler
+from corlbench.episodes import Array
+from corlbench.errors import InputError, at, unknown
+from corlbench.protocols import Budget, Method, Scaling, Setup, Spec
+from corlbench.registry import Registry
+from corlbench.rows import Row
+from corlbench.runs import ROW, read_about, read_cells, read_table
+from corlbench.settings import build
+from corlbench.spaces import deserialise_space, encode
+from corlbench.store import Store
+
+
+def load_policy(
+    folder: str | os.PathLike[str],
+    algorithm: str | None = None,
+    strategy: str | None = None,
+    *,
+    params: str = "",
+    seed: int | None = None,
+    plugins: Iterable[object] = (),
+) -> TrainedPolicy:
+    """The final policy of the best row that has these names and settings, from its first seed that finished."""
+    folder = Path(folder).expanduser()
+    row = choose_row(folder, algorithm, strategy, params)
+    with at(f"{folder}: {row.label}"):
+        cells = read_cells(folder)
+        cells = cells[(cells[ROW[1:]] == list(row.names)).all(axis=1) & (cells["status"] == "finished")]
+        stacks = dict(zip(cells["seed"].tolist(), cells["stack"], strict=True))
+        if not stacks or seed not in (None, *stacks):
+            raise InputError(f"the seeds that finished are {list(stacks)}" + f", not {seed}" * (seed is not None))
+        seed = next(iter(stacks)) if seed is None else seed
+        stack = tuple(map(int, stacks[seed].split()))
+        if (saved := Store(folder).checkpoint(row.facts.key, stack)) is None:
+            raise InputError("its checkpoint is not in the folder's cells/")
+        observed, acted = map(deserialise_space, row.facts.spaces)
+        spec = Spec(observed, acted, row.facts.on_policy, row.facts.horizon)
+        method, state = _method(row, Registry(plugins)), saved["learner"]
+        if isinstance(method, Algorithm):
+            scaler = Scaler(spec, Scaling(**state["scaling"]))
+            module = PolicyModule(method, spec, scaler, of_seed(state["tensors"], stack.index(seed)))
+            return TrainedPolicy(
+                row.label, seed, spec, lambda *leaves: module(*map(torch.tensor, leaves)).numpy(), module
+            )
+    budget, scaling = build(Budget, row.facts.identity["budget"]), build(Scaling, row.facts.identity["scaling"])
+    learner = method.learner(Setup(spec=spec, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling))
+    learner.load_state_dict(state)
+
+    def act(*leaves: Array) -> Array:
+        rows = np.concatenate([values.reshape(len(values), -1) for values in leaves], 1)
+        rows = encode(observed, rows).reshape(len(rows), *(observed.shape or [-1]))
+        return np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)]
+
+    return TrainedPolicy(row.label, seed, spec, act)
+
+
+def choose_row(folder: Path, algorithm: str | None, strategy: str | None, params: str) -> Row:
+    by_names = {row.names: row for row in read_about(folder).rows}
+    ranked = read_table(folder / "leaderboard.csv", {})[ROW[1:]].itertuples(index=False, name=None)
+    rows = [by_names[names] for names in ranked if names in by_names]
+    with at(folder):
+        for kind, wanted in {"algorithm": algorithm, "strategy": strategy}.items():
+            known = {getattr(row, kind) for row in rows}
+            rows = [row for row in rows if wanted is None or getattr(row, kind).lower() == wanted.lower()]
+            if not rows:
+                raise unknown(kind, str(wanted), known)
+        matching = [row for row in rows if set(params.split()) <= set(row.params.split())]
+        if not matching:
+            raise unknown("params", params, [row.params for row in rows])
+        if len(conditions := {row.stated_conditions for row in matching}) > 1:
+            raise InputError(f"its rows are ranked apart. Choose with params: {' or '.join(sorted(conditions))}")
+    return matching[0]
+
+
+def _method(row: Row, registry: Registry) -> Method:
+    settings: dict[str, Any] = dict(row.facts.identity["algorithm"]["settings"])
+    if isinstance(described := settings.get("forecaster"), dict):
+        by_class = {cls.__qualname__: cls for cls in registry.all("forecaster").values()}
+        if described["class"] not in by_class:
+            raise unknown("forecaster", described["class"], by_class)
+        settings["forecaster"] = build(by_class[described["class"]], described["settings"])
+    return build(registry.get("algorithm", row.algorithm), settings)

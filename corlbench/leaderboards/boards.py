@@ -1,0 +1,121 @@
+"""Building the boards' CSV files and the site from the submissions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import pandas as pd
+
+from corlbench.files import write_text
+from corlbench.leaderboards.submissions import Submission
+from corlbench.merging import find_metrics, join
+from corlbench.registry import Registry
+from corlbench.report.sheets import Entry, Sheet, board_sheets, conditions
+from corlbench.report.tables import Tables
+from corlbench.rows import Row
+from corlbench.runs import ROW, Run, write_table
+
+
+@attrs.frozen(eq=False)
+class Board:
+    """The rows of all the submissions that share a scenario, a stream and a budget."""
+
+    name: str
+    tables: Tables
+    origins: dict[Row, tuple[Submission, Row]]
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        origins = [self.origins[row] for row in self.tables.ranked]
+        params, names = [row.params for _, row in origins], [submission.name for submission, _ in origins]
+        return self.tables.leaderboard.assign(params=params, submission=names)
+
+
+def boards_of(submissions: Sequence[Submission], registry: Registry) -> list[Board]:
+    entries: dict[str, dict[tuple[object, ...], tuple[Submission, Row]]] = defaultdict(dict)
+    # Everyone runs the baselines. Of the copies of a row, the one with the most seeds stands, and then the earliest.
+    for submission in sorted(submissions, key=lambda s: (-len(s.run.about.seeds), s.manifest and s.manifest.added)):
+        for row in submission.run.about.rows:
+            own = {key: value for key, value in row.settings.items() if key not in row.conditions}
+            method = (
+                row.algorithm,
+                row.strategy,
+                repr(own),
+                repr([row.facts.identity[p] for p in ("algorithm", "strategies")]),
+            )
+            entries[row.facts.board].setdefault(method, (submission, row))
+    return sorted((_board(list(own.values()), registry) for own in entries.values()), key=lambda board: board.name)
+
+
+def _board(entries: list[tuple[Submission, Row]], registry: Registry) -> Board:
+    origins: dict[Row, tuple[Submission, Row]] = {}
+    pieces = {}
+    for submission in dict.fromkeys(submission for submission, _ in entries):
+        run = submission.run
+        tagged = {
+            row: attrs.evolve(row, settings=row.settings | {"submission": submission.name})
+            for s, row in entries
+            if s is submission
+        }
+        origins |= {new: (submission, row) for row, new in tagged.items()}
+        renamed = pd.DataFrame([(*row.names, new.params) for row, new in tagged.items()], columns=[*ROW[1:], "new"])
+        cells, records = (
+            table.merge(renamed, on=ROW[1:]).assign(params=lambda t: t.pop("new")) for table in (run.cells, run.records)
+        )
+        pieces[submission.folder] = Run(attrs.evolve(run.about, rows=tuple(tagged.values())), cells, records)
+    joined = join(pieces)
+    # A newcomer cannot change what a board is ranked by.
+    oldest = min((submission for submission, _ in entries), key=lambda s: s.manifest.added if s.manifest else "")
+    names = dict.fromkeys([*oldest.run.about.scenario["metrics"], *joined.about.scenario["metrics"]])
+    tables = Tables(joined, find_metrics(names, registry))
+    return Board(f"{joined.about.name}-{entries[0][1].facts.board}", tables, origins)
+
+
+def write_boards(boards: Sequence[Board], root: Path) -> None:
+    _clear(root / "boards", "csv", boards)
+    for board in boards:
+        write_table(board.leaderboard, root / "boards" / f"{board.name}.csv")
+
+
+def write_site(boards: Sequence[Board], root: Path) -> None:
+    from corlbench.report.document import as_svg, figures_of
+    from corlbench.report.markup import Section, to_html
+
+    _clear(root / "site", "html", boards)
+    for board in boards:
+        sections = [Section(board_sheets(board.tables), as_svg(figures_of(board.tables))), Section([_sources(board)])]
+        write_text(root / "site" / f"{board.name}.html", to_html(board.name, sections))
+    best = [board.origins[board.tables.ranked[0]][1] for board in boards]
+    columns = [
+        ("board", [Entry(board.name) for board in boards]),
+        ("conditions", [Entry(f"{row.stated_conditions} {conditions(row)}".strip()) for row in best]),
+        ("rows", [Entry(str(len(board.origins)), len(board.origins)) for board in boards]),
+        ("first", [Entry(row.titled("")) for row in best]),
+    ]
+    index = Sheet.of(
+        "Boards", "Rows are ranked together only if they share a scenario, a stream and a budget.", columns
+    )
+    links = {board.name: f"{board.name}.html" for board in boards}
+    write_text(root / "site" / "index.html", to_html("corlbench leaderboards", [Section([index])], links))
+
+
+def _clear(folder: Path, suffix: str, boards: Sequence[Board]) -> None:
+    """Remove what was built for boards that have no submission any more."""
+    names = {board.name for board in boards}
+    for path in folder.glob(f"*-{'[0-9a-f]' * 8}.{suffix}"):
+        if path.stem not in names:
+            path.unlink()
+
+
+def _sources(board: Board) -> Sheet:
+    counts = Counter(submission for submission, _ in board.origins.values())
+    columns = {
+        "submission": [submission.name for submission in counts],
+        "added": [submission.manifest.added[:10] if submission.manifest else "" for submission in counts],
+        "rows": list(map(str, counts.values())),
+        "seeds": [str(submission.run.about.scenario["seeds"]) for submission in counts],
+        **{name: ["; ".join(s.run.cells[name].unique()) for s in counts] for name in ("hardware", "versions")},
+    }
+    caption = "Times are comparable only on the same hardware."
+    return Sheet.of("Submissions", caption, [(name, list(map(Entry, texts))) for name, texts in columns.items()])

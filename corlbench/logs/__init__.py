@@ -1,0 +1,1 @@
+"""Users' logs: from files and arrays to checked episodes."""

@@ -1,0 +1,73 @@
+"""A checked log, and its cache."""
+
+import functools
+import json
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+import safetensors.numpy
+
+from corlbench.episodes import Array, Episodes
+from corlbench.files import atomic, cache_folder, digest, lock
+
+_CACHE_FORMAT = 2
+
+Blocks = dict[str, list[int]]
+"""The named parts of a row in order, each with its shape. A plain vector is one part, named ""."""
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Log:
+    """Episodes as they were logged, with observations and actions as rows of float32."""
+
+    episodes: Episodes
+    observations: Blocks
+    actions: Blocks
+    keyed: bool = False
+    """Whether the observation's parts are a dict's entries, as opposed to named columns of a vector."""
+    spaces: list[str] | None = None
+    """The observation and action spaces in Minari's JSON, if the source declares them."""
+    dated: bool = False
+    """Whether the episodes' times are seconds since 1970, as opposed to numbers in some unit."""
+    groups: Array | None = None
+    """Per episode: the rank of its value in the column that has the role "group"."""
+    columns: dict[str, list[str]] = attrs.field(factory=dict)
+    """The source's columns by role, and under "unused"."""
+    notes: list[str] = attrs.field(factory=list)
+    """What was logged but is not among the transitions, and why."""
+
+    def take(self, numbers: Array) -> "Log":
+        groups = None if self.groups is None else self.groups[numbers]
+        return attrs.evolve(self, episodes=self.episodes.take(numbers), groups=groups)
+
+
+def stamp(path: Path) -> str:
+    """A text that changes whenever the file or folder does."""
+    files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return digest([(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+
+
+def cached(source: object, version: object, read: Callable[[], Log]) -> Log:
+    """The log from the cache, which holds one version of each source."""
+    flat = cache_folder("datasets") / digest(source) / f"{digest([_CACHE_FORMAT, version])}.safetensors"
+    with lock(flat.parent):
+        if not flat.exists():
+            log = read()
+            shutil.rmtree(flat.parent, ignore_errors=True)
+            about = attrs.asdict(log, recurse=False, filter=lambda field, _: field.name not in ("episodes", "groups"))
+            arrays = log.episodes.arrays() | ({} if log.groups is None else {"groups": log.groups})
+            with atomic(flat) as draft:
+                safetensors.numpy.save_file(arrays, draft, {"about": json.dumps(about)})
+            return log
+        return _load(flat)
+
+
+@functools.lru_cache(maxsize=2)
+def _load(flat: Path) -> Log:
+    with safetensors.safe_open(flat, "np") as file:
+        about: dict[str, Any] = json.loads(file.metadata()["about"])
+    arrays = safetensors.numpy.load_file(flat)
+    return Log(groups=arrays.pop("groups", None), episodes=Episodes(**arrays), **about)

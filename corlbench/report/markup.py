@@ -1,0 +1,99 @@
+"""Sheets as LaTeX, Markdown and HTML. Users' text stays text in each."""
+
+import base64
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import attrs
+import jinja2
+
+from corlbench.report.sheets import Sheet
+
+_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after \\ or \midrule it would open an option
+    "*": "{*}",
+    "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
+    "–": "--",
+}
+MAX_LATEX_LINES = 40
+
+
+@attrs.frozen
+class Section:
+    sheets: Sequence[Sheet]
+    figures: Mapping[str, bytes] = attrs.field(factory=dict)
+    """SVG, by name."""
+
+
+def _latex(text: str) -> str:
+    # pdflatex stops at a character that it has no glyph for.
+    escaped = (_LATEX.get(c) or (c if " " <= c <= "~" else f"{{[}}U+{ord(c):04X}]") for c in text)
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(escaped))
+
+
+def to_latex(sheet: Sheet) -> str:
+    """A table that needs booktabs and graphicx, and shrinks if it is wider than the text."""
+    lines = [
+        " & ".join(rf"\textbf{{{_latex(entry.text)}}}" if entry.bold else _latex(entry.text) for entry in line) + r" \\"
+        for line in sheet.lines[:MAX_LATEX_LINES]
+    ]
+    cut = f" The first {MAX_LATEX_LINES} of {len(sheet.lines):,} rows." * (len(sheet.lines) > MAX_LATEX_LINES)
+    return "\n".join(
+        [
+            r"\begin{table}[ht]",
+            r"\centering",
+            rf"\caption{{{_latex(f'{sheet.title}. {sheet.caption}{cut}')}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in sheet.numeric)}}}",
+            r"\toprule",
+            " & ".join(map(_latex, sheet.headings)) + r" \\",
+            r"\midrule",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}}",
+            r"\end{table}",
+            "",
+        ]
+    )
+
+
+def latex_document(sheets: Sequence[Sheet], figures: Sequence[str]) -> str:
+    """The tables and figures in a document of their own, to look at before pasting."""
+    packages = [r"\usepackage[T1]{fontenc}", r"\usepackage[margin=2cm]{geometry}", r"\usepackage{booktabs,graphicx}"]
+    tables = [to_latex(sheet) + r"\clearpage" * (number % 10 == 9) for number, sheet in enumerate(sheets)]
+    size = r"width=\linewidth,height=0.9\textheight,keepaspectratio"
+    pictures = [rf"\noindent\includegraphics[{size}]{{{name}}}\par" for name in figures]
+    body = [r"\begin{document}", *tables, r"\clearpage", *pictures, r"\end{document}", ""]
+    return "\n".join([r"\documentclass{article}", *packages, *body])
+
+
+def _markdown(text: str) -> str:
+    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*_|\[\]$~]", r"\\\g<0>", text)
+
+
+def to_markdown(sheet: Sheet) -> str:
+    rows = [
+        list(map(_markdown, sheet.headings)),
+        ["--:" if numeric else ":--" for numeric in sheet.numeric],
+        *([f"**{_markdown(e.text)}**" if e.bold else _markdown(e.text) for e in line] for line in sheet.lines),
+    ]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"## {_markdown(sheet.title)}\n\n{_markdown(sheet.caption)}\n\n{table}"
+
+
+def to_html(title: str, sections: Sequence[Section], links: Mapping[str, str] | None = None) -> str:
+    """One page that needs no other file. `links` maps a cell's text to the page that it leads to."""
+    pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    template = pages.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(title=title, sections=sections, links=links or {})

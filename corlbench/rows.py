@@ -1,0 +1,98 @@
+"""A leaderboard's rows as plain data, and what to call them."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from corlbench.files import digest
+from corlbench.settings import format_settings
+
+
+@attrs.frozen(kw_only=True)
+class Facts:
+    """What is known of a row once its data is at hand."""
+
+    key: str = ""
+    board: str = ""
+    """Rows are ranked together only if they share it."""
+    identity: dict[str, Any] = attrs.field(factory=dict)
+    """All that its results depend on. The key is its hash."""
+    stages: int = 0
+    on_policy: bool = False
+    horizon: int | None = None
+    spaces: tuple[str, ...] = ()
+    scored_by: str = ""
+    reference: tuple[float, ...] | None = None
+    stage_weights: tuple[float, ...] | None = None
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Row:
+    algorithm: str
+    strategy: str
+    settings: dict[str, Any]
+    """Those that the user stated for it, as opposed to defaults."""
+    swept: tuple[str, ...] = ()
+    """The swept settings of the algorithm and the strategy."""
+    conditions: tuple[str, ...] = ()
+    """The swept settings of the stream and the budget."""
+    own_loop: bool = False
+    facts: Facts = Facts()
+
+    @functools.cached_property
+    def params(self) -> str:
+        return format_settings(self.settings)
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        return self.algorithm, self.strategy, self.params
+
+    @property
+    def label(self) -> str:
+        return self.titled(self.params)
+
+    @property
+    def stated_conditions(self) -> str:
+        return format_settings({key: self.settings[key] for key in self.conditions})
+
+    def titled(self, params: str) -> str:
+        names = self.algorithm if self.own_loop and self.strategy == "naive" else f"{self.algorithm} + {self.strategy}"
+        return f"{names} ({params})" if params else names
+
+
+def board_of(scenario: str, identity: Mapping[str, Any], training: Mapping[str, Any]) -> str:
+    """A hash of what must be equal for two rows to be compared."""
+    shared = [
+        identity["budget"],
+        identity["scaling"],
+        identity["evaluation"]["episodes"],
+        format_settings(dict(sorted(training.items()))),
+    ]
+    return digest([scenario, _portable(identity["stream"]["data"]), shared])[:8]
+
+
+def _portable(data: Any) -> Any:
+    """Generated data differs in its last bits between machines, so it is known by its recipe."""
+    if isinstance(data, dict):
+        return data.get("recipe") or {key: _portable(value) for key, value in data.items()}
+    return list(map(_portable, data)) if isinstance(data, list) else data
+
+
+def telling_params(rows: Sequence[Row], without: Collection[str] = ()) -> dict[Row, str]:
+    """For each row, only the settings that tell it from others of the same names."""
+    namesakes = defaultdict(list)
+    for row in rows:
+        namesakes[row.algorithm, row.strategy].append(row)
+    told: dict[Row, str] = {}
+    for group in namesakes.values():
+        keys = {key for row in group for key in row.settings} - set(without)
+        varying = {key for key in keys if any(row.settings.get(key) != group[0].settings.get(key) for row in group)}
+        told |= {row: format_settings({k: v for k, v in row.settings.items() if k in varying}) for row in group}
+    return {row: told[row] for row in rows}
+
+
+def short_labels(rows: Sequence[Row], without: Collection[str] = ()) -> dict[Row, str]:
+    return {row: row.titled(params) for row, params in telling_params(rows, without).items()}

@@ -1,0 +1,81 @@
+"""Structured observations. Between streams and learners, all but a Box's travel as Gymnasium flattens them."""
+
+import functools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from corlbench.episodes import Array
+from corlbench.errors import InputError
+
+Space = gym.Space[Any]
+Key = tuple[str | int, ...]
+
+
+def leaves(space: Space, key: Key = ()) -> Iterator[tuple[Key, Space]]:
+    """The arrays that make up a space, with the keys that lead to each, in flattening order."""
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for step, inner in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces):
+            yield from leaves(inner, (*key, step))
+    elif isinstance(space, gym.spaces.Box | gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary):
+        yield key, space
+    else:
+        raise InputError(f"the space {space} is not made of arrays of numbers")
+
+
+def key_name(key: Key) -> str:
+    return "/".join(map(str, key))
+
+
+def one_hot_ranges(leaf: Space) -> list[range]:
+    """The values that each entry of a discrete leaf can take. Other leaves have none."""
+    if not isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        return []
+    counts = leaf.n if isinstance(leaf, gym.spaces.Discrete) else leaf.nvec
+    return [range(start, start + count) for start, count in zip(np.ravel(leaf.start), np.ravel(counts), strict=True)]
+
+
+def as_row(space: Space, observation: Any) -> Array:
+    """An observation with its leaves laid end to end. A Box's stays as it is."""
+    if isinstance(space, gym.spaces.Box):
+        return observation
+    return np.concatenate([np.ravel(entry_at(observation, key)) for key, _ in leaves(space)], dtype=np.float32)
+
+
+def entry_at(nested: Any, key: Key) -> Any:
+    return functools.reduce(operator.getitem, key, nested)
+
+
+def split_rows(space: Space, rows: Array) -> list[Array]:
+    """Rows [..., entries] as a piece for each leaf."""
+    return np.split(rows, np.cumsum([entries(leaf) for _, leaf in leaves(space)])[:-1], axis=-1)
+
+
+def entries(leaf: Space) -> int:
+    return math.prod(leaf.shape or ())
+
+
+def encode(space: Space, rows: Array) -> Array:
+    """Rows as learners get them: with each discrete entry one-hot."""
+    if isinstance(space, gym.spaces.Box):
+        return rows
+    pieces = []
+    for (_, leaf), piece in zip(leaves(space), split_rows(space, rows), strict=True):
+        pieces += [piece[..., [i]] == np.array(values) for i, values in enumerate(one_hot_ranges(leaf))] or [piece]
+    return np.concatenate(pieces, -1, dtype=np.float32)
+
+
+def serialise_space(space: Space) -> str:
+    from minari.serialization import serialize_space  # Minari is slow to import
+
+    return serialize_space(space)
+
+
+def deserialise_space(text: str) -> Space:
+    from minari.serialization import deserialize_space
+
+    return deserialize_space(text)

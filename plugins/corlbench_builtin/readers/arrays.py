@@ -1,0 +1,129 @@
+"""Files of named arrays: NPZ, HDF5 as D4RL and each version of d3rlpy lay it out, and Minari's folders."""
+
+import functools
+import itertools
+import math
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import corlbench as cb
+
+
+def read_npz(path: Path) -> dict[str, cb.Deferred]:
+    """NumPy's archives, with an array for each column."""
+
+    def load(member: str) -> cb.Array:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as content:
+            try:
+                return np.lib.format.read_array(content, allow_pickle=False)
+            except ValueError as error:
+                cause = "holds pickled objects, which could run code" if "pickle" in str(error) else "is cut off"
+                raise cb.InputError(f"the array {member.removesuffix('.npy')!r} {cause}") from None
+
+    columns = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in (name for name in archive.namelist() if name.endswith(".npy")):
+            with archive.open(member) as content:
+                short = np.lib.format.read_magic(content) == (1, 0)
+                shape = (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(
+                    content
+                )[0]
+            columns[member.removesuffix(".npy")] = cb.Deferred(math.prod(shape), functools.partial(load, member))
+    return columns
+
+
+def is_hdf5(path: Path) -> bool:
+    return path.suffix.lower() in (".h5", ".hdf5", ".hdf")
+
+
+def read_hdf5(path: Path) -> dict[str, Any]:
+    """HDF5 with an array for each column, as D4RL and d3rlpy 1 write it."""
+    file = cb.open_hdf5(path)  # it closes with the last column that refers to it
+    read = cb.DatasetReader(file)
+    found = cb.hdf5_arrays(file)
+    return {
+        name: cb.Deferred(math.prod(array.shape), functools.partial(read, name)) for name, array in found if array.shape
+    }
+
+
+def is_early_d3rlpy(path: Path) -> bool:
+    if not is_hdf5(path):
+        return False
+    with cb.open_hdf5(path) as file:
+        if "version" in file or "rewards" not in file or not {"episode_terminals", "discrete_action"} & set(file):
+            return False
+        read = cb.DatasetReader(file)
+        ends = _early_ends(file, read)
+        if np.ravel(read("rewards"))[np.roll(ends, 1)].any():
+            raise cb.InputError(
+                "it has the keys of d3rlpy 0.x, which stores each reward a row late, but its episodes do not begin "
+                'with a reward of 0. Set its format (--format) to "d3rlpy-v0" if they are late, and "hdf5" if not'
+            )
+    return True
+
+
+def read_early_d3rlpy(path: Path) -> dict[str, Any]:
+    """d3rlpy 0.x's HDF5: a row holds the reward that led to it, and an episode's last row only its observation."""
+    columns = read_hdf5(path)
+    with cb.open_hdf5(path) as file:
+        ends = _early_ends(file, cb.DatasetReader(file))
+    actions, rewards = (columns[name].load().astype(np.float32) for name in ("actions", "rewards"))
+    rewards = np.roll(rewards, -1, axis=0)
+    actions[ends] = rewards[ends] = np.nan
+    return columns | {"actions": actions, "rewards": rewards}
+
+
+def _early_ends(file: Any, read: "cb.DatasetReader") -> cb.Array:
+    names = ["terminals", *{"episode_terminals"} & set(file)]
+    ends = np.any([np.ravel(read(name)) for name in names], axis=0)
+    for name in ("actions", "rewards"):
+        if len(file[name]) != len(ends):
+            raise cb.InputError(f"{name!r} has {len(file[name]):,} rows, but 'terminals' has {len(ends):,}")
+    ends[-1] = True
+    return ends
+
+
+def is_d3rlpy(path: Path) -> bool:
+    if not is_hdf5(path):
+        return False
+    with cb.open_hdf5(path) as file:
+        return "num_episodes" in file and "columns" in file
+
+
+def read_d3rlpy(path: Path) -> dict[str, Any]:
+    """d3rlpy 2's HDF5: arrays for each episode, and several for an observation that is a tuple."""
+    with cb.open_hdf5(path) as file:
+        read = cb.DatasetReader(file)
+        parts = list(itertools.takewhile(lambda part: f"observations_0_{part}" in file, itertools.count()))
+        patterns = {f"observations/{part}": f"observations_{{}}_{part}" for part in parts}
+        patterns = (patterns or {"observations": "observations_{}"}) | {
+            "actions": "actions_{}",
+            "rewards": "rewards_{}",
+        }
+        pieces: dict[str, list[cb.Array]] = {name: [] for name in patterns}
+        terminated = []
+        for number in range(int(read("num_episodes"))):
+            with cb.at(f"episode {number}"):
+                for name, pattern in patterns.items():
+                    pieces[name].append(read(pattern.format(number)))
+                terminated.append(bool(read(f"terminated_{number}")))
+                for name, arrays in pieces.items():
+                    if arrays[-1].shape != (shape := (len(pieces["rewards"][-1]), *arrays[0].shape[1:])):
+                        raise cb.InputError(f"its {name} need the shape {shape}, not {arrays[-1].shape}")
+    if not terminated:
+        raise cb.InputError("it has no episodes")
+    episode = np.repeat(np.arange(len(terminated)), list(map(len, pieces["rewards"])))
+    ended = np.array(terminated)[episode] & np.append(np.diff(episode) > 0, True)
+    return {name: np.concatenate(pieces.pop(name)) for name in patterns} | {"episode": episode, "terminated": ended}
+
+
+def is_minari(path: Path) -> bool:
+    return path.is_dir() and any((path / name).exists() for name in ("data", "metadata.json", "main_data.hdf5"))
+
+
+def read_minari(path: Path) -> "cb.Log":
+    """A Minari dataset's folder."""
+    return cb.read_minari(path)

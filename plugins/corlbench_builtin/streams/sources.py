@@ -1,0 +1,113 @@
+"""The entries of a stream's `stages`: where each one's data comes from, and how it is cut up."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+import gymnasium as gym
+import numpy as np
+
+import corlbench as cb
+
+MAX_STAGES = 10_000
+_ORIGINS = ("generate", "minari", "file", "data")
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Source:
+    generate: str | None = None
+    minari: str | None = None
+    file: Path | None = None
+    data: Any = None
+    transitions: int | None = attrs.field(default=None, validator=cb.positive)
+    seed: int = attrs.field(default=0, validator=cb.between(0))
+    shards: int = attrs.field(default=1, validator=cb.between(1, MAX_STAGES))
+    split: cb.Split | None = None
+    format: str | None = None
+    columns: dict[str, Any] = attrs.field(factory=dict)
+    time_limit: int | None = attrs.field(default=None, validator=cb.positive)
+    day_first: bool | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
+            raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file' and 'data'")
+        if self.generate is not None and self.transitions is None:
+            raise cb.InputError("the key 'transitions' is missing: say how much data to generate")
+        if self.generate is None and self.seed:
+            raise cb.InputError("'seed' applies only to generated data")
+        if self.split is not None and (self.shards > 1 or self.generate is not None):
+            raise cb.InputError("'split' cannot be used with 'shards' or 'generate'")
+        if self.generate is not None or self.minari is not None:
+            for key in ("format", "columns", "time_limit", "day_first"):
+                if getattr(self, key) not in (None, {}):
+                    raise cb.InputError(f"{key!r} applies only to 'file' and 'data'")
+
+    def located(self, folder: Path) -> Self:
+        return attrs.evolve(
+            self,
+            generate=self.generate and locate_behaviour(self.generate, folder),
+            file=self.file and folder / self.file.expanduser(),
+        )
+
+    def open(self, env: str | None, readers: Mapping[str, cb.Reader]) -> "Dataset":
+        if self.generate is not None and self.transitions is not None:
+            if env is None:
+                raise cb.InputError("generating data needs the stream's `env`")
+            return Dataset(self, cb.GeneratedData(env, self.generate, self.transitions, self.seed))
+        if self.minari is not None:
+            return Dataset(self, cb.MinariData(self.minari))
+        group = {"group": self.split.column} if self.split and self.split.column else {}
+        options = {"format": self.format, "time_limit": self.time_limit, "day_first": self.day_first}
+        log = cb.LogData(file=self.file, data=self.data, readers=readers, columns=self.columns | group, **options)  # type: ignore[arg-type]
+        return Dataset(self, log)
+
+
+@attrs.frozen(eq=False)
+class Dataset:
+    """A source with its data."""
+
+    source: Source
+    origin: "cb.GeneratedData | cb.MinariData | cb.LogData"
+
+    @functools.cached_property
+    def log(self) -> cb.Log:
+        """Cut to the first whole episodes that reach `transitions`."""
+        self.origin.prepare(lambda *_: None)  # a stream's spaces or length may depend on a download
+        log, wanted = self.origin.log(), self.source.transitions
+        if wanted is None:
+            return log
+        if wanted > log.episodes.transitions:
+            raise cb.InputError(f"it asks for {wanted:,} transitions of {log.episodes.transitions:,}")
+        return log.take(np.arange(np.searchsorted(np.cumsum(log.episodes.lengths), wanted) + 1))
+
+    @functools.cached_property
+    def pieces(self) -> list[cb.Array]:
+        """The numbers of the episodes in each of its stages."""
+        if self.source.split is not None:
+            return self.source.split.stages(self.log)
+        count, shards = len(self.log.episodes), self.source.shards
+        if count < shards:
+            raise cb.InputError(f"{shards} shards need as many episodes, and the data has {count}")
+        return [np.arange(shard * count // shards, (shard + 1) * count // shards) for shard in range(shards)]
+
+    def sizes(self) -> list[int]:
+        """The transitions of each stage, or a guess while the data is still to come."""
+        if self.origin.at_hand or self.source.split is not None:
+            return [int(self.log.episodes.lengths[piece].sum()) for piece in self.pieces]
+        return [(self.source.transitions or 0) // self.source.shards] * self.source.shards
+
+
+def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:
+    assert env.spec is not None
+    return cb.Spec(env.observation_space, env.action_space, horizon=env.spec.max_episode_steps)
+
+
+def locate_behaviour(behaviour: str, folder: Path) -> str:
+    return str(folder / Path(behaviour).expanduser()) if behaviour.endswith(".safetensors") else behaviour
+
+
+def describe_data(data: cb.Episodes) -> dict[str, Any]:
+    sizes = {"episodes": len(data), "transitions": data.transitions}
+    return {"hash": data.content_hash(), **sizes, "mean_return": data.returns.mean()}

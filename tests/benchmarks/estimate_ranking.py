@@ -1,0 +1,85 @@
+"""How well the estimates rank policies whose true return is known: python estimate_ranking.py FOLDER [ENV]..."""
+
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from scipy import stats
+
+import corlbench as cb
+from corlbench.registry import Registry
+from corlbench.scenario.loading import load
+
+ENVS = ("CartPole-v1", "Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
+
+
+def balance(observation, noise, random):
+    """Push towards the pole's fall, or at random."""
+    best = int(observation[2] + 0.5 * observation[3] + 0.05 * observation[1] > 0)
+    action = best if random.random() > noise else int(random.integers(2))
+    return action, np.log(1 - noise / 2 if action == best else noise / 2)
+
+
+def swing_up(observation, noise, random):
+    """Pump energy and then balance, or act at random."""
+    cos, sin, speed = observation
+    energy = speed**2 / 30 + cos - 1
+    best = np.clip(-10 * sin - 2 * speed if cos > 0.85 else -2 * np.sign(speed * energy), -2, 2)
+    action = best + random.normal(0, 0.5) if random.random() > noise else random.uniform(-2, 2)
+    density = (1 - noise) * stats.norm.pdf(action, best, 0.5) + noise / 4 * (abs(action) <= 2)
+    return np.array([action]), np.log(density)
+
+
+def logged(name, noise, seed, transitions=20_000):
+    env, random, rows = gym.make(name), np.random.default_rng(seed), []
+    while len(rows) < transitions:
+        observation, over = env.reset(seed=int(random.integers(2**31)))[0], False
+        while not over:
+            action, log_prob = (balance if name == "CartPole-v1" else swing_up)(observation, noise, random)
+            following, reward, terminated, truncated, _ = env.step(action)
+            rows.append((observation, action, reward, following, terminated, truncated, log_prob))
+            observation, over = following, terminated or truncated
+    names = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "log_prob")
+    return {"data": dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))}
+
+
+def scenario(env):
+    if env in ENVS[:2]:
+        stages = [logged(env, noise, seed) for seed, noise in enumerate((1, 0.4, 1))]
+    else:
+        behaviours = enumerate(("random", "medium", "random"))
+        stages = [{"generate": behaviour, "transitions": 60_000, "seed": seed} for seed, behaviour in behaviours]
+    scaling = {} if env in ENVS[:2] else load(f"dicorl-{env[:-3].lower()}", Registry()).table["scaling"]
+    return {
+        "name": env,
+        "scaling": scaling,
+        "seeds": 3,
+        "algorithms": ["bc", "iql", {"name": "eiql", "value_networks": 10}, "cql" if env == ENVS[0] else "td3bc"],
+        "strategies": ["naive", {"name": "replay", "rank": "return"}, "joint"],
+        "metrics": ["lst", "fqe", *["wis", "ess"] * (env in ENVS[:2])],
+        "stream": {"env": env, "stages": stages, "holdout": 0.2},
+        "budget": {"updates_per_stage": 3000, "memory_transitions": 5000},
+        "training": {"hidden": [64, 64], "learning_rate": 1e-3, "polyak": 0.01},
+        "evaluation": {"episodes": 10},
+    }
+
+
+if __name__ == "__main__":
+    for env in sys.argv[2:] or ENVS:
+        records = cb.run(scenario(env), Path(sys.argv[1], env), progress=False).records
+        for stage in (2, 3):
+            rows = records[records["stage"] == stage].groupby(["algorithm", "strategy"]).mean(numeric_only=True)
+            true = rows["return"]
+            ranks = [
+                f"{name} {stats.spearmanr(true, rows[name]).statistic:.2f}" for name in ("fqe", "wis") if name in rows
+            ]
+            picked = f"picks {true[rows['fqe'].idxmax()]:,.0f} of {true.min():,.0f} to {true.max():,.0f}"
+            print(
+                env,
+                f"stage {stage}",
+                *ranks,
+                picked,
+                f"ess {rows['ess'].median():.1f}" if "ess" in rows else "",
+                flush=True,
+            )

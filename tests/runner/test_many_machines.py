@@ -1,0 +1,104 @@
+import os
+import subprocess
+import time
+
+import pandas as pd
+import pytest
+import torch
+
+import corlbench as cb
+from corlbench.engine import hardware
+from corlbench.plan import sizing
+from helpers import COMMAND, PENDULUM, command
+
+SWEEP = PENDULUM.replace('["iql"]', '[{ name = "iql", sweep = { expectile = [0.7, 0.9] } }]') + "stack_width = 1\n"
+
+
+@pytest.fixture
+def scenario(tmp_path):
+    (tmp_path / "sweep.toml").write_text(SWEEP)
+    return tmp_path / "sweep.toml"
+
+
+def same_results(first, second):
+    boards = [
+        pd.read_csv(f / "leaderboard.csv").drop(columns=["wall_seconds", "peak_memory_mb"]) for f in (first, second)
+    ]
+    files = [(first / name).read_bytes() == (second / name).read_bytes() for name in ("scores.csv", "records.csv")]
+    return all(files) and boards[0].equals(boards[1])
+
+
+def test_shards_merged_equal_one_run(tmp_path, scenario, monkeypatch):
+    cb.run(scenario, tmp_path / "whole", workers=1)
+    shards = [cb.run(scenario, tmp_path / f"shard{i}", workers=1, shard=f"{i}/3") for i in (1, 2, 3)]
+    assert [shard.leaderboard["seeds"].sum() for shard in shards] == [3, 3, 2]
+    assert len(cb.merge([tmp_path / "shard1"], tmp_path / "merged").tables.run.missing()) == 5
+    assert command("merge", tmp_path / "shard3", tmp_path / "shard2", "--out", tmp_path / "merged").returncode == 0
+    assert same_results(tmp_path / "merged", tmp_path / "whole")
+    monkeypatch.setattr("corlbench.runner.workers.run_job", None)  # the merged store lacks nothing
+    cb.run(scenario, tmp_path / "merged", workers=1)
+    assert cb.load_policy(tmp_path / "merged", seed=1).seed == 1
+
+
+def test_shards_may_share_a_folder_and_outnumber_the_work(tmp_path, scenario):
+    options = {"workers": 1, "seeds": 1, "strategies": ["naive"]}
+    for shard in ("3/3", "1/3", "2/3"):
+        cb.run(scenario, tmp_path / "shared", shard=shard, **options)
+    cb.run(scenario, tmp_path / "whole", **options)
+    assert same_results(tmp_path / "shared", tmp_path / "whole")
+    with pytest.raises(cb.InputError, match="i from 1 to n"):
+        cb.run(scenario, tmp_path, shard="0/3")
+
+
+def test_runs_that_differ_are_not_merged(tmp_path, scenario):
+    changes = {"a": {}, "b": {"budget.updates_per_stage": 5}, "c": {"engine.mode": "stacked"}}
+    for name, settings in changes.items():
+        cb.run(scenario, tmp_path / name, workers=1, seeds=1, algorithms=["bc"], strategies=["naive"], set=settings)
+    with pytest.raises(cb.InputError, match="differ in scenario, stream or budget"):
+        cb.merge([tmp_path / "a", tmp_path / "b"], tmp_path / "out")
+    with pytest.raises(cb.InputError, match=r"both have bc \+ naive, but differ in the code or settings of its engine"):
+        cb.merge([tmp_path / "a", tmp_path / "c"], tmp_path / "out")
+
+
+def test_each_gpu_gets_a_worker(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
+    jobs = [sizing.Sizing(cb.Setup(spec=None, seeds=(0,), device="cuda"), 1, 10**9, cb.Cost(), 1)] * 8
+    assert (hardware.gpu_ids(), sizing.worker_count(jobs, None), sizing.worker_count(jobs, 6)) == (
+        ["4", "5", "7"],
+        3,
+        6,
+    )
+
+
+def test_slurm_is_refused_where_there_is_none(tmp_path, scenario):
+    done = command("run", scenario, "--slurm", "--out", tmp_path / "out", env=os.environ | {"PATH": str(tmp_path)})
+    assert (done.returncode, "this machine has no Slurm" in done.stderr) == (2, True)
+
+
+@pytest.mark.skipif("CORLBENCH_TEST_SLURM" not in os.environ, reason="needs the cluster that .ci/slurm starts")
+def test_a_sweep_on_slurm_survives_a_requeue(tmp_path, scenario):
+    options = [scenario, "-s", "replay", "--seeds", "1", "--set", "budget.updates_per_stage=1500"]
+    run = subprocess.Popen(
+        [*COMMAND, "run", *options, "--slurm", "--out", tmp_path / "cluster"], stderr=subprocess.PIPE, text=True
+    )
+
+    def wait_for(condition):
+        deadline = time.monotonic() + 120
+        while not (found := condition()):
+            assert run.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        return found
+
+    def queued(state):
+        return subprocess.check_output(["squeue", "-h", "-r", "-t", state, "-o", "%i"], text=True).split()
+
+    wait_for(lambda: len(list(tmp_path.glob("cluster/cells/*/.seeds-*.lock"))) == 2)
+    task = queued("RUNNING")[0]
+    subprocess.run(["scancel", "--signal", "USR2", task], check=True)  # what Slurm sends before it pre-empts
+    wait_for(lambda: task in queued("PENDING"))
+    assert "at a checkpoint" in next(tmp_path.glob(f"cluster/slurm/{task}_*.out")).read_text()
+    subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now"], check=True)  # skip the two-minute wait
+    assert run.wait(120) == 0, run.stderr.read()
+    assert command("run", *options, "--out", tmp_path / "local").returncode == 0
+    assert same_results(tmp_path / "cluster", tmp_path / "local")

@@ -1,0 +1,121 @@
+import tomllib
+
+import attrs
+import numpy as np
+import pytest
+
+import corlbench as cb
+from helpers import PENDULUM
+from log_helpers import pendulum
+
+TRAINED = []
+
+
+@attrs.frozen(kw_only=True)
+class Dial(cb.Method):
+    """Its return is −(log10 x − 1)², so the best x is 10."""
+
+    search_space = {"x": cb.log_range(0.01, 1000)}
+    x: float = attrs.field(default=0.1, validator=cb.positive)
+
+    def learner(self, setup):
+        TRAINED.append((self.x, setup.seeds))
+        return Setting(self.x)
+
+
+@attrs.frozen
+class Setting(cb.Learner):
+    x: float
+
+    def learn(self, stage):
+        return None
+
+    def act(self, observations):
+        return np.full((len(observations), 1), -((np.log10(self.x) - 1) ** 2))
+
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
+@attrs.frozen
+class Echo(cb.Stream):
+    spec = cb.Spec(*[cb.make_env("Pendulum-v1").action_space] * 2)
+
+    def __len__(self):
+        return 1
+
+    def stage(self, index, policy):
+        return cb.Stage(index, None)
+
+    def evaluate(self, index, policy, episodes):
+        return {"return": policy.act(np.zeros(len(policy.seeds)))}
+
+
+class Plugin:
+    @cb.hookimpl
+    def corlbench_algorithms(self):
+        return {"dial": Dial, "other": Dial}
+
+    @cb.hookimpl
+    def corlbench_scenarios(self):
+        return {"echo": Echo}
+
+
+OPTIONS = {"plugins": [Plugin()], "workers": 1, "progress": False}
+SCENARIO = {
+    "seeds": [0, 1_000_000],
+    "algorithms": ["dial", {"name": "other", "tune": {"x": [1, 2]}}],
+    "stream": {"kind": "echo"},
+}
+
+
+def test_each_row_gets_the_same_trials_on_other_seeds_and_the_output_runs(tmp_path):
+    TRAINED.clear()
+    tuned = cb.tune(SCENARIO, tmp_path, trials=15, seeds=2, **OPTIONS)
+    assert tuned.trials.groupby("row").size().tolist() == [15, 15]
+    assert {seeds for _, seeds in TRAINED} == {(1_000_001, 1_000_002)}
+    best = [pair["algorithm"]["x"] for pair in tomllib.loads(tuned.scenario.read_text())["pairs"]]
+    assert 5 < best[0] < 20 and best[1] == 2
+    results = cb.run(tuned.scenario, tmp_path / "final", **OPTIONS)
+    assert results.leaderboard["params"].tolist() == [f"x={best[0]}", "x=2"]
+    assert set(results.scores["seed"]) == {0, 1_000_000}
+
+
+def test_tuning_resumes_without_training_a_trial_again(tmp_path):
+    cb.tune(SCENARIO, tmp_path / "resumed", trials=6, algorithms=["dial"], **OPTIONS)
+    TRAINED.clear()
+    resumed = cb.tune(SCENARIO, tmp_path / "resumed", trials=8, algorithms=["dial"], **OPTIONS)
+    assert len(TRAINED) == 2
+    assert resumed.trials.equals(
+        cb.tune(SCENARIO, tmp_path / "unbroken", trials=8, algorithms=["dial"], **OPTIONS).trials
+    )
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"x": {"low": -1, "high": 1}}, "x: must be above 0"),
+        ({"y": [1]}, "unknown key 'y'"),
+        ({"x": 3}, "a list of choices"),
+    ],
+)
+def test_a_bad_space_is_refused_before_training(tmp_path, space, message):
+    TRAINED.clear()
+    with pytest.raises(cb.InputError, match=f"dial.*tune: .*{message}"):
+        cb.tune(SCENARIO | {"algorithms": [{"name": "dial", "tune": space}]}, tmp_path, **OPTIONS)
+    assert not TRAINED
+
+
+def test_strategies_are_tuned_and_files_are_still_found_from_the_output(tmp_path):
+    np.savez(tmp_path / "log.npz", **pendulum(4, steps=20))
+    (tmp_path / "tiny.toml").write_text(PENDULUM.replace('generate = "random", transitions = 800', 'file = "log.npz"'))
+    tuned = cb.tune(tmp_path / "tiny.toml", tmp_path / "a/b", trials=2, seeds=1, strategies=["replay+l2"], workers=1)
+    assert {"learning_rate", "replay.share", "l2.strength"} < {
+        p.partition("=")[0] for p in tuned.trials["params"][1].split()
+    }
+    assert cb.run(tuned.scenario, tmp_path / "final", workers=1).failures.empty
+    with pytest.raises(cb.InputError, match="did not write it"):
+        cb.tune(tmp_path / "tiny.toml", tmp_path / "tiny.toml")
