@@ -128,7 +128,11 @@ class Tables:
 
     def _compute(self, name: str, records: pd.DataFrame | None) -> float:
         try:
-            return math.nan if records is None else float(self._computed[name].compute(records.copy(deep=False)))
+            return (
+                math.nan
+                if records is None or records.empty
+                else float(self._computed[name].compute(records.copy(deep=False)))
+            )
         except Exception as error:  # the other metrics are still worth writing
             if name not in self._broken_metrics:
                 logging.getLogger("corlbench").warning("The metric %s is left empty: %s", name, summary(error))

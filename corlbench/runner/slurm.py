@@ -58,13 +58,14 @@ class SlurmRunner:
 
         jobs = [job for group in groups for job in group]
         given = {key.replace("_", "-"): value for key, value in self.options.items()}
-        defaults: dict[str, Any] = {"job-name": "corlbench", "time": _MINUTES, "cpus-per-task": 1}
+        defaults: dict[str, Any] = {"time": _MINUTES, "cpus-per-task": 1}
         if not any(key.startswith("mem") for key in given):  # the compiler needs room too
             defaults["mem"] = f"{math.ceil(max(job.sizing.bytes for job in jobs) / 2**30) + 2}G"
         if jobs[0].setup.device == "cuda" and not any(key.startswith(("gres", "gpus")) for key in given):
             defaults["gpus-per-node"] = 1
         executor = submitit.SlurmExecutor(store.folder / "slurm", max_num_timeout=_REQUEUES)
         executor.update_parameters(
+            job_name=given.pop("job-name", "corlbench"),
             additional_parameters=defaults | given,
             array_parallelism=self.parallel or _MAX_ARRAY,
             setup=[f"export {name}={value}" for name, value in ONE_THREAD.items()],

@@ -98,7 +98,7 @@ def test_a_sweep_on_slurm_survives_a_requeue(tmp_path, scenario):
     subprocess.run(["scancel", "--signal", "USR2", task], check=True)  # what Slurm sends before it pre-empts
     wait_for(lambda: task in queued("PENDING"))
     assert "at a checkpoint" in next(tmp_path.glob(f"cluster/slurm/{task}_*.out")).read_text()
-    subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now"], check=True)  # skip the two-minute wait
+    subprocess.run(["scontrol", "update", f"JobId={task}", "StartTime=now+3"], check=True)  # skip the two-minute wait
     assert run.wait(120) == 0, run.stderr.read()
     assert command("run", *options, "--out", tmp_path / "local").returncode == 0
     assert same_results(tmp_path / "cluster", tmp_path / "local")

@@ -1,0 +1,40 @@
+"""Whole commands, start-up included."""
+
+import attrs
+import numpy as np
+import pytest
+
+import corlbench as cb
+from corlbench.files import lock
+from corlbench.runs import from_cells, write_run
+from corlbench.store import Cell
+from helpers import PENDULUM, command
+
+
+def timed(benchmark, *arguments):
+    assert benchmark.pedantic(command, arguments, rounds=5, warmup_rounds=1).returncode == 0
+
+
+def test_help(benchmark):
+    timed(benchmark, "--help")
+
+
+def test_rerunning_a_finished_scenario(benchmark, tmp_path):
+    timed(benchmark, "run", "halfcheetah-quick", "--set", "budget.updates_per_stage=10", "--out", tmp_path)
+
+
+@pytest.mark.parametrize(("rows", "seeds"), [(1000, 10), (10, 1000), (10_000, 1)])
+def test_a_report_over_ten_thousand_cells(benchmark, tmp_path, rows, seeds):
+    """The records are random numbers, in the shape of nine stages with five episodes each."""
+    (tmp_path / "tiny.toml").write_text(PENDULUM)
+    about, random = cb.run(tmp_path / "tiny.toml", tmp_path, workers=1).tables.run.about, np.random.default_rng(0)
+    row = attrs.evolve(about.rows[0], swept=("expectile",), facts=attrs.evolve(about.rows[0].facts, stages=9))
+    swept = tuple(attrs.evolve(row, settings={"expectile": (n + 1) / (rows + 1)}) for n in range(rows))
+    stages = np.repeat(np.arange(10), 5).tolist()
+    shared = {"stage": stages, "step": [10] * 50, "stage_end": [True] * 50, "episode": list(range(5)) * 10}
+    cells = {
+        one: [Cell(seed=s, status="finished", records=shared | {"return": random.normal(size=50).tolist()}) for s in range(seeds)]
+        for one in swept
+    }
+    write_run(from_cells(attrs.evolve(about, rows=swept, scenario=about.scenario | {"seeds": seeds}), cells), tmp_path)
+    timed(benchmark, "report", tmp_path)
