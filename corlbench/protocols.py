@@ -114,6 +114,11 @@ class Learner(abc.ABC):
     safe_policy: Explore | None = None
     """The policy that a safe method promises not to fall below, for streams that check the promise."""
 
+    @property
+    def preparing_seconds(self) -> float:
+        """Spent so far on one-off work such as compiling. Whichever row comes first pays it, so no row is charged."""
+        return 0.0
+
     @abc.abstractmethod
     def learn(self, stage: Stage) -> Iterable[int] | None:
         """Train on a stage.

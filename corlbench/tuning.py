@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import attrs
 import pandas as pd
@@ -34,8 +34,6 @@ _RANDOM_TRIALS = 5
 
 @attrs.frozen(kw_only=True)
 class Range:
-    """Whole numbers if both ends are."""
-
     low: Any
     high: Any
     log: bool = False
@@ -114,10 +112,11 @@ class _Study:
 
 def _space(variant: Variant) -> dict[str, Range | list[Any]]:
     """The entry's `tune` table if it has one, and otherwise the plugin's own ranges, less any setting that is swept."""
-    space = variant.tune
+    space, composed = variant.tune, isinstance(variant.value, tuple)
+    parts = variant.value if composed else (variant.value,)
+    prefixes = [f"{name}." for name in variant.name.split("+")] if composed else [""]
+    hints = {p + key: hint for p, part in zip(prefixes, parts, strict=True) for key, hint in get_type_hints(type(part)).items()}
     if space is None:
-        parts = variant.value if isinstance(variant.value, tuple) else (variant.value,)
-        prefixes = [f"{name}." for name in variant.name.split("+")] if isinstance(variant.value, tuple) else [""]
         space = {
             p + key: own for p, part in zip(prefixes, parts, strict=True) for key, own in part.search_space.items()
         }
@@ -127,7 +126,9 @@ def _space(variant: Variant) -> dict[str, Range | list[Any]]:
         with at(f"tune: {key}"):
             if not (own and isinstance(own, list | tuple | Mapping)):
                 raise InputError("expected a list of choices, or a range like { low = 1e-4, high = 1e-2, log = true }")
-            built[key] = build(Range, own) if isinstance(own, Mapping) else list(own)
+            built[key] = choices = build(Range, own) if isinstance(own, Mapping) else list(own)
+            if isinstance(choices, Range) and float in (hints.get(key), *get_args(hints.get(key))):  # though typed as 1
+                built[key] = attrs.evolve(choices, low=float(choices.low), high=float(choices.high))
     return built
 
 

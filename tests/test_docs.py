@@ -1,6 +1,8 @@
 """The manual's examples run."""
 
+import os
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,8 @@ import pytest
 import corlbench as cb
 from corlbench.registry import Registry
 from corlbench.scenario.loading import load
-from helpers import PENDULUM
+from helpers import PENDULUM, command
+from log_helpers import table
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,7 +20,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(("page", "rows"), [("scenarios.md", 9), ("drift.md", 2)])
+@pytest.mark.parametrize(("page", "rows"), [("scenarios.md", 9), ("drift.md", 2), ("tuning.md", 2)])
 def test_scenarios_load(tmp_path, page, rows):
     (text,) = examples(page, "toml")
     (tmp_path / "example.toml").write_text(text, encoding="utf-8")
@@ -32,7 +35,7 @@ def test_the_python_call(tmp_path, monkeypatch):
 
 
 def test_the_plugins_work_together(tmp_path):
-    files = [tmp_path / f"example_{number}.py" for number in range(3)]
+    files = [tmp_path / f"example_{number}.py" for number in range(4)]
     for file, text in zip(files, examples("plugins.md", "python"), strict=True):
         file.write_text(text, encoding="utf-8")
     (tmp_path / "tiny.toml").write_text(PENDULUM)
@@ -41,6 +44,42 @@ def test_the_plugins_work_together(tmp_path):
     worst = results.scores.query("stage > 0").groupby(["algorithm", "seed"])["return"].min().groupby("algorithm").mean()
     assert results.leaderboard.set_index("algorithm")["worst"].to_dict() == pytest.approx(worst.to_dict())
     assert len(worst) == 2
+
+
+def commands(page):
+    return [shlex.split(line) for block in examples(page, "sh") for line in block.splitlines()]
+
+
+SHORT = ["--set", "budget.updates_per_stage=5", "--set", "training.hidden=[8]", "--workers", "1", "--seeds", "2"]
+
+
+def test_the_tutorial(tmp_path):
+    """At a small size, and with --plugin in place of installing, which test_plugin_kit.py covers."""
+    source = tmp_path / "best-half/corlbench_best_half/__init__.py"
+    (code,) = examples("tutorial.md", "python")
+    small = ["--set", 'stream.stages=[{generate="random",transitions=6000,shards=6}]', "--set", "evaluation.episodes=1"]
+    for _, *arguments in (line for line in commands("tutorial.md") if line[0] == "corlbench"):
+        extra = [*SHORT, *small, "--plugin", source] if arguments[0] == "run" else []
+        done = command(*arguments, *extra, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        source.write_text(code)
+    assert len(code.splitlines()) <= 25
+    assert "best-half" in (tmp_path / "results/idea/report/tables.tex").read_text()
+    assert "best-half" in next(tmp_path.glob("leaderboard/boards/*.csv")).read_text()
+
+
+def test_from_a_log_to_a_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logs").mkdir()
+    log = table([3] * 12, [True] * 12)
+    log.assign(time=log["time"].min() + (log["time"] - log["time"].min()) / 5, profit=1.0).to_csv("logs/robot.csv")
+    Path("robot.toml").write_text(*examples("logs.md", "toml"))
+    for _, *arguments in commands("logs.md"):
+        done = command(*arguments, *SHORT * (arguments[0] == "run"))
+        assert done.returncode == 0, done.stderr
+    names = {}
+    exec(*examples("logs.md", "python"), names)
+    assert names["action"].shape == (1,) and Path("policy.pt2").exists() and Path("policy.onnx").exists()
 
 
 def test_links_lead_somewhere():

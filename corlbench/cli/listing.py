@@ -54,7 +54,9 @@ def _about(value: Any, registry: "Registry", settings: bool) -> str:
         return _first_line(value.read)
     if isinstance(value, Metric):
         return f"{'↑' if value.higher_is_better else '↓'} {_first_line(value.compute)}"
-    return f"{_first_line(value)}\n  {format_settings(defaults(value)) if settings else ''}".rstrip()
+    tuned = ", ".join(getattr(value, "search_space", ()))
+    details = [format_settings(defaults(value)), tuned and f"tunes {tuned}"] if settings else []
+    return "\n  ".join([_first_line(value), *filter(None, details)])
 
 
 def _first_line(documented: object) -> str:

@@ -1,4 +1,4 @@
-"""From Python to a flat graph of tensor operations, and from that to machine code."""
+"""From a flat graph of tensor operations to machine code."""
 
 import functools
 import logging
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
+from corlbench.engine.graphs import bind, lift_numbers
 from corlbench.errors import summary
 from corlbench.files import atomic, cache_folder, digest, lock
 
@@ -26,25 +27,16 @@ _CPU_OPTIONS = {
 }
 
 
-def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModule:
-    """Record `function` without running it. The graph has no vmap, autograd or plugin code left in it."""
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
-    graph.graph.eliminate_dead_code()
-    graph.recompile()
-    return graph
-
-
 def compile_graph(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
     """A compiled call of `graph` on these very tensors, or an uncompiled one if compiling fails."""
+    tensors = [*tensors, *lift_numbers(graph, tensors[0].device)]
     try:
         if tensors[0].is_cuda:
             return _compile_in_process(graph, tensors)
         return _compile_to_library(graph, tensors)
     except Exception as error:
         log.warning("Training uncompiled, which is several times slower. Compiling failed: %s", summary(error))
-        return functools.partial(graph, *tensors)
+        return bind(graph, tensors)
 
 
 def capture_on_gpu(call: Call, tensors: Sequence[Tensor]) -> Call:

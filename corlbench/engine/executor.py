@@ -2,14 +2,16 @@
 
 import functools
 import logging
+import time
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph, trace
+from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph
+from corlbench.engine.graphs import bind, trace, unbatch_single_products
 from corlbench.engine.hardware import arithmetic_for
-from corlbench.engine.networks import Nets, State
+from corlbench.engine.networks import Nets, Network, State
 from corlbench.engine.update import Objective, Phase, Program
 from corlbench.errors import summary
 from corlbench.nets import MLP
@@ -57,6 +59,9 @@ class Executor:
             for module in part.module.to(setup.device).modules():
                 if isinstance(module, MLP):
                     module.arithmetic = arithmetic_for(setup.precision, setup.device)
+        # Acting is in fp32, as in an exported policy. On a few rows that is also the faster.
+        self._acting = {name: Network(part.module.to(setup.device)) for name, part in program.fresh_parts(0).items()}
+        self.preparing_seconds = 0.0
         self._calls: dict[Phase, Call] = {}
         self._policies: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
 
@@ -64,7 +69,9 @@ class Executor:
         """One update of every seed, on what is in `inputs`."""
         phase = self.program.phase(self.updates + 1)
         if phase not in self._calls:
+            start = time.monotonic()
             self._calls[phase] = self._prepare(phase)
+            self.preparing_seconds += time.monotonic() - start
         self._calls[phase]()
         self.updates += 1
 
@@ -88,10 +95,10 @@ class Executor:
 
         tensors = [*self.state.values(), *self.inputs.values()]
         try:
-            graph = trace(update_stack, tensors)
+            graph = unbatch_single_products(trace(update_stack, tensors))
         except Exception as error:
             return functools.partial(self._fall_back, phase, error)
-        call = compile_graph(graph, tensors) if self.mode == "compiled" else functools.partial(graph, *tensors)
+        call = compile_graph(graph, tensors) if self.mode == "compiled" else bind(graph, tensors)
         return capture_on_gpu(call, tensors) if tensors[0].is_cuda else call
 
     def _update_plainly(self, phase: Phase) -> None:
@@ -111,7 +118,7 @@ class Executor:
 
     def _prepare_policy(self, example: Tensor) -> Callable[[Tensor], Tensor]:
         def one_seed(state: State, observations: Tensor) -> Tensor:
-            return self.program.algorithm.act(Nets(self.program.networks, state), observations)
+            return self.program.algorithm.act(Nets(self._acting, state), observations)
 
         def plainly(observations: Tensor) -> Tensor:
             with torch.no_grad():
@@ -123,6 +130,6 @@ class Executor:
         if self.mode == "plain":
             return plainly
         try:
-            return functools.partial(trace(stacked, [*self.state.values(), example]).forward, *self.state.values())
+            return bind(trace(stacked, [*self.state.values(), example]), list(self.state.values()))
         except Exception:  # `plainly` raises it again if the fault is in the code and not in stacking it
             return plainly

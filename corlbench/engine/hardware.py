@@ -5,6 +5,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterator
+from typing import Any
 
 import psutil
 import torch
@@ -67,8 +68,15 @@ def one_core() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
+    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    precision, capabilities = matmul.fp32_precision, torch.cpu.get_capabilities()
+    # On AMD's processors oneDNN multiplies fp32 twice as fast as MKL, and this is the switch that selects it. It also
+    # allows rounding to bf16, which oneDNN does only with AMX; a test holds it to that.
+    if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
+        matmul.fp32_precision = "bf16"
     try:
         yield
     finally:
+        matmul.fp32_precision = precision
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

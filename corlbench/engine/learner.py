@@ -43,6 +43,10 @@ class EngineLearner(Learner):
         self._set_scaling(setup.scaling)
         self._stage, self._done_in_stage = 0, 0
 
+    @property
+    def preparing_seconds(self) -> float:
+        return self._executor.preparing_seconds
+
     def learn(self, stage: Stage) -> Iterator[int]:
         episodes = _shared_episodes(stage)
         if self._stage == 0:

@@ -12,7 +12,7 @@ from corlbench.scenario.combinations import Combination
 from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import describe
 
-ENGINE_REVISION = 1
+ENGINE_REVISION = 2
 """Raise it when a change to the core alters what is learned or recorded, beyond rounding."""
 
 

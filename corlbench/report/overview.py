@@ -22,7 +22,7 @@ def plot_cost(tables: Tables) -> Figure | None:
         mean, low, _ = mean_interval(tables.values[row][tables.ranking])
         marker = "o" if number < 10 else "s"
         axes.errorbar(tables.seconds(row).mean(), mean, mean - low, fmt=marker, color=colour(number), label=label)
-    axes.set(xlabel="Seconds per seed, with evaluation and any compiling", ylabel=tables.ranking, xlim=0)
+    axes.set(xlabel="Seconds per seed, with evaluation", ylabel=tables.ranking, xlim=0)
     where = f" ({rows[0].stated_conditions})" if rows[0].conditions else ""
     axes.set_title(f"{tables.run.about.name}{where}: score against cost", loc="left", parse_math=False)
     return add_legend(figure)

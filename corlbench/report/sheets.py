@@ -91,11 +91,9 @@ def conditions(row: Row) -> str:
     ]
     text = f"{facts.stages:,} stage{'s' * (facts.stages > 1)} of {budget['updates_per_stage']:,} updates"
     text += f", with a memory of {' or '.join(memory)}." if memory else "."
-    return (
-        text
-        if facts.scored_by == "environment"
-        else f"{text} Each return is an {facts.scored_by} from held-out episodes."
-    )
+    if facts.scored_by == "environment":
+        return text
+    return f"{text} Each return is an {facts.scored_by} from held-out episodes; the intervals leave out its error."
 
 
 def _ranks(tied: np.ndarray, own: int) -> str:

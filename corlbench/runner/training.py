@@ -156,8 +156,8 @@ class _Training:
 
     def _save(self, key: str | None = None) -> None:
         start = time.monotonic()
-        self._progress.seconds += start - self._clock
-        self._clock = start
+        self._progress.seconds += start - self._learner.preparing_seconds - self._clock
+        self._clock = start - self._learner.preparing_seconds
         content = {"progress": attrs.asdict(self._progress, recurse=False), "learner": self._learner.state_dict()}
         self._store.save_checkpoint(key or self._job.key, self._seeds, content)
         now = time.monotonic()

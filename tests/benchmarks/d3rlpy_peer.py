@@ -1,10 +1,11 @@
-"""d3rlpy's side of beside_d3rlpy.py. It runs in an environment of its own, and answers a JSON line with another."""
+"""d3rlpy's side of beside_peers.py. It runs in an environment of its own, and answers a JSON line with another."""
 
 import json
 import sys
 import time
 
 import d3rlpy
+import gymnasium
 import numpy as np
 import torch
 from d3rlpy import algos
@@ -24,6 +25,8 @@ def config(name, hidden, learning_rate, polyak):
         return algos.IQLConfig(value_encoder_factory=encoder, **shared)
     if name == "td3bc":
         return algos.TD3PlusBCConfig(**shared)
+    if name == "awac":
+        return algos.AWACConfig(**shared)
     if name == "cql":  # without the Lagrange multiplier, as in d3rlpy's own reproduction script
         return algos.CQLConfig(alpha_learning_rate=0.0, temp_learning_rate=learning_rate, **shared)
     return algos.SACConfig(n_critics=10, temp_learning_rate=learning_rate, **shared)
@@ -45,6 +48,16 @@ class Peer:
         for _ in range(updates):
             self.algorithm.update(self.dataset.sample_transition_batch(256))
         return time.perf_counter() - start
+
+    def job(self, env, seeds, updates, mean, std):
+        """What `corlbench run` does for a scenario of one stage."""
+        env = gymnasium.make(env)
+        env = gymnasium.wrappers.TransformObservation(env, lambda seen: (seen - mean) / std, env.observation_space)
+        for seed in range(seeds):
+            self.build(seed, name="iql", hidden=[64, 64], learning_rate=1e-3, polyak=0.01)
+            d3rlpy.metrics.evaluate_qlearning_with_environment(self.algorithm, env, n_trials=5)
+            self.train(updates)
+            d3rlpy.metrics.evaluate_qlearning_with_environment(self.algorithm, env, n_trials=5)
 
     def act(self, observations):
         return self.algorithm.predict(np.array(observations, np.float32)).tolist()

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import corlbench as cb
-from corlbench.files import lock
 from corlbench.runs import from_cells, write_run
 from corlbench.store import Cell
 from helpers import PENDULUM, command
@@ -33,7 +32,10 @@ def test_a_report_over_ten_thousand_cells(benchmark, tmp_path, rows, seeds):
     stages = np.repeat(np.arange(10), 5).tolist()
     shared = {"stage": stages, "step": [10] * 50, "stage_end": [True] * 50, "episode": list(range(5)) * 10}
     cells = {
-        one: [Cell(seed=s, status="finished", records=shared | {"return": random.normal(size=50).tolist()}) for s in range(seeds)]
+        one: [
+            Cell(seed=s, status="finished", records=shared | {"return": random.normal(size=50).tolist()})
+            for s in range(seeds)
+        ]
         for one in swept
     }
     write_run(from_cells(attrs.evolve(about, rows=swept, scenario=about.scenario | {"seeds": seeds}), cells), tmp_path)

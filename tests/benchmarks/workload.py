@@ -1,7 +1,11 @@
 """The data and learners that the benchmarks share: HalfCheetah's medium data, at the quick scenario's scales."""
 
+import os
 import statistics
 import time
+import timeit
+
+import torch
 
 import corlbench as cb
 from corlbench.engine.hardware import has_bf16
@@ -23,15 +27,15 @@ def medium_data():
 class Training:
     """A learner in its second stage, where every strategy is at work, to be advanced some updates at a time."""
 
-    def __init__(self, algorithm, strategy="naive", seeds=1, **settings):
+    def __init__(self, algorithm, strategy="naive", seeds=1, precision=PRECISION, mode="compiled", **settings):
         setup = cb.Setup(
             spec=QUICK.streams[0].spec,
             seeds=tuple(range(seeds)),
             budget=cb.Budget(updates_per_stage=10**9, memory_transitions=5000),
             scaling=QUICK.file.scaling,
             strategies=(REGISTRY.get("strategy", strategy)(),),
-            precision=PRECISION,
-            mode="compiled",
+            precision=precision,
+            mode=mode,
         )
         self.seeds, self.method = seeds, REGISTRY.get("algorithm", algorithm)(**{"hidden": (256, 256)} | settings)
         self.flops = self.method.cost(setup).flops_per_update
@@ -41,12 +45,22 @@ class Training:
         self._blocks = learner.learn(cb.Stage(2, data))
         self._done = next(self._blocks)
 
-    def rate(self, updates):
-        """Updates per second, summed over seeds."""
+    def rate(self, updates=1, seconds=0):
+        """Updates per second, summed over seeds, over at least that many updates and seconds."""
         start, first = time.perf_counter(), self._done
-        while self._done < first + updates:
+        while self._done < first + updates or time.perf_counter() < start + seconds:
             self._done = next(self._blocks)
         return self.seeds * (self._done - first) / (time.perf_counter() - start)
+
+
+def pin_to_one_core():
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def matmul_rate():
+    """The best rate of operations in products of 256³ that stay in the cache."""
+    matrices = torch.ones(8, 256, 256, dtype=torch.bfloat16 if PRECISION == "bf16" else torch.float32)
+    return 2 * 8 * 256**3 / min(timeit.repeat(lambda: torch.bmm(matrices, matrices), repeat=20, number=1))
 
 
 def alternately(measures, rounds):

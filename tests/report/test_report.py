@@ -94,7 +94,8 @@ def test_the_page_sorts_and_shows_its_figures_in_chromium(folder, tmp_path):
         seen.push([...table.tBodies[0].rows].map(row => row.cells[column.cellIndex].dataset.value).join());
       }
       const images = [...document.images].filter(image => image.naturalWidth > 0).length;
-      const facts = [...seen, images, document.querySelectorAll("b").length, performance.getEntriesByType("resource").length];
+      const fetched = performance.getEntriesByType("resource").length;
+      const facts = [...seen, images, document.querySelectorAll("b").length, fetched];
       document.title = facts.join(";");
     }</script>"""
     (tmp_path / "page.html").write_text((folder / "out/report.html").read_text() + probe)
