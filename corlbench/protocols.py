@@ -102,6 +102,9 @@ class Cost:
     flops_per_update: float = 0.0
     weights: int = 0
     bytes: int = 0
+    parts: int = 0
+    graphs: int = 1
+    """The distinct updates that would each be compiled."""
     stack: int | None = None
     """The most seeds worth stacking on a CPU. None decides from `weights`."""
     seconds: float | None = None

@@ -1,6 +1,7 @@
 """Playing episodes side by side, with one call of the policy per step."""
 
 import logging
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,6 +36,14 @@ def make_env(name: str, physics: Physics | None = None) -> Env:
     return env
 
 
+def _stepper(env: Env) -> tuple[Callable[[Any], Any], float]:
+    """The environment's `step` beneath Gymnasium's own two wrappers, and the time limit that one of them keeps."""
+    limit = math.inf
+    while type(env) in (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing) and isinstance(env, gym.Wrapper):
+        limit, env = min(limit, getattr(env, "_max_episode_steps", math.inf)), env.env
+    return env.step, limit
+
+
 def play(
     envs: Sequence[Env], seeds: Sequence[int], act: Callable[[Array], Array], options: dict[str, Any] | None = None
 ) -> list[Episodes]:
@@ -47,23 +56,23 @@ def play(
     current = np.stack([as_row(space, observation) for observation in starts])
     observations, actions = [current], []
     rewards: list[list[float]] = [[] for _ in envs]
-    terminated = [False] * len(envs)
-    running = list(range(len(envs)))
+    terminated, flat = [False] * len(envs), isinstance(space, gym.spaces.Box)
+    running = {index: _stepper(env) for index, env in enumerate(envs)}
     while running:
         chosen = np.array(act(current))
-        finite = np.isfinite(chosen).reshape(len(envs), -1).all(1)
+        if not np.isfinite(chosen).all():
+            for index in [index for index in running if not np.isfinite(chosen[index]).all()]:
+                rewards[index].append(np.nan)
+                del running[index]
         current = current.copy()
-        for index in running.copy():
-            reward: Any = np.nan
-            truncated = True
-            if finite[index]:
-                observation, reward, terminated[index], truncated, _ = envs[index].step(chosen[index])
-                current[index] = as_row(space, observation)
-            rewards[index].append(float(reward))
-            if terminated[index] or truncated:
-                running.remove(index)
-        observations.append(current)
         actions.append(chosen)
+        for index, (step, limit) in list(running.items()):
+            observation, reward, terminated[index], truncated, _ = step(chosen[index])
+            current[index] = observation if flat else as_row(space, observation)
+            rewards[index].append(float(reward))
+            if terminated[index] or truncated or len(actions) >= limit:
+                del running[index]
+        observations.append(current)
     seen, taken = np.stack(observations, 1), np.stack(actions, 1)
     return [
         Episodes.single(seen[i, : len(paid) + 1], taken[i, : len(paid)], np.array(paid), bool(terminated[i]))

@@ -115,7 +115,11 @@ def _space(variant: Variant) -> dict[str, Range | list[Any]]:
     space, composed = variant.tune, isinstance(variant.value, tuple)
     parts = variant.value if composed else (variant.value,)
     prefixes = [f"{name}." for name in variant.name.split("+")] if composed else [""]
-    hints = {p + key: hint for p, part in zip(prefixes, parts, strict=True) for key, hint in get_type_hints(type(part)).items()}
+    hints = {
+        p + key: hint
+        for p, part in zip(prefixes, parts, strict=True)
+        for key, hint in get_type_hints(type(part)).items()
+    }
     if space is None:
         space = {
             p + key: own for p, part in zip(prefixes, parts, strict=True) for key, own in part.search_space.items()
@@ -188,7 +192,7 @@ def tune(
         for trial in range(1, trials + 1):
             report("Trials", trial - 1, trials)
             asked = [study.ask() for study in studies]
-            plan = Plan(scenario_of(asked), device)
+            plan = Plan(scenario_of(asked), device, repeats=trials)
             tables = Tables(api.gather(plan, folder, api.train(plan, folder, runner, report)), plan.scenario.metrics)
             for study, pair in zip(studies, asked, strict=True):
                 merit = _merit(tables, pair)

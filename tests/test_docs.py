@@ -1,6 +1,5 @@
 """The manual's examples run."""
 
-import os
 import re
 import shlex
 from pathlib import Path

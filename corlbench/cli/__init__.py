@@ -1,5 +1,7 @@
 """The `corlbench` command. Its modules import torch and pandas only inside commands, to keep --help quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -27,6 +29,9 @@ app.add_typer(data.app, name="data")
 
 
 def main() -> None:
+    # The libraries' million objects are not garbage. Searching them costs a second, half of it at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log_to_terminal()
     try:
         app(prog_name="corlbench")

@@ -41,7 +41,8 @@ class BehaviourPolicy:
         for weight, bias in self.layers[:-1]:
             x = np.maximum(x @ weight.T + bias, 0)
         weight, bias = self.layers[-1]
-        mean, log_std = np.split(x @ weight.T + bias, 2, axis=1)
+        outputs = x @ weight.T + bias
+        mean, log_std = outputs[:, : self.low.size], outputs[:, self.low.size :]
         noise = np.array([generator.standard_normal(self.low.size) for generator in generators])
         squashed = np.tanh(mean + np.exp(log_std.clip(LOG_STD_MIN, LOG_STD_MAX)) * noise)
         return (self.low + (squashed.reshape(-1, *self.low.shape) + 1) / 2 * (self.high - self.low)).astype(

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -53,7 +54,11 @@ def capture_on_gpu(call: Call, tensors: Sequence[Tensor]) -> Call:
         call()
     for tensor, value in zip(tensors, saved, strict=True):
         tensor.copy_(value)
-    return recording.replay
+
+    def replay(_: Call = call) -> None:  # holds on to the call, whose tensors the recording reads
+        recording.replay()
+
+    return replay
 
 
 def _compile_in_process(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
@@ -76,18 +81,21 @@ def _compile_to_library(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
     library = cache_folder("compiled") / f"{digest(identity)}.so"
     with lock(library):
         if not library.exists():
-            from torch._inductor import aot_compile
-
-            logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
-            with (
-                tempfile.TemporaryDirectory() as workshop,
-                atomic(library) as draft,
-                warnings.catch_warnings(action="ignore"),
-            ):
-                options = _CPU_OPTIONS | {"aot_inductor.output_path": str(Path(workshop, "update.so"))}
-                shutil.move(str(aot_compile(graph, tuple(tensors), options=options)), draft)
+            with tempfile.TemporaryDirectory() as workshop, atomic(library) as draft:
+                shutil.move(_build(graph, tensors, Path(workshop, "update.so")), draft)
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     return functools.partial(runner.run, list(tensors))
+
+
+def _build(graph: GraphModule, tensors: Sequence[Tensor], path: Path) -> str:
+    from torch._inductor import aot_compile
+    from torch._inductor.codegen.cpp import CppScheduling
+
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
+    # Fusing outer loops gains nothing on one thread, and fails on some graphs that update their inputs in place.
+    unfused = mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False, create=True)
+    with unfused, warnings.catch_warnings(action="ignore"):
+        return str(aot_compile(graph, tuple(tensors), options=_CPU_OPTIONS | {"aot_inductor.output_path": str(path)}))
 
 
 def _constant(graph: Any, name: str) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING
 
 import attrs
@@ -12,7 +13,7 @@ from torch import Tensor
 from corlbench.engine.batch import Batch, row_size
 from corlbench.engine.hardware import memory_bytes
 from corlbench.engine.networks import Nets
-from corlbench.engine.schedule import Fit
+from corlbench.engine.schedule import Fit, Snapshot
 from corlbench.engine.update import Program
 from corlbench.protocols import Cost, Setup
 
@@ -32,9 +33,12 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
     floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
     if 4 * floats > memory_bytes(setup.device):  # too large even to try
         return Cost(0.0, weights, 4 * floats)
-    flops, activations = _per_row(Program(algorithm, attrs.evolve(setup, strategies=())))
+    program = Program(algorithm, attrs.evolve(setup, strategies=()))
+    flops, activations = _per_row(program)
+    periods = [item.every for item in program.schedule if not isinstance(item, Snapshot)]
+    graphs = len({program.phase(update) for update in range(1, min(math.lcm(*periods), 1000) + 1)})
     floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
-    return Cost(flops * algorithm.batch_size, weights, 4 * floats)
+    return Cost(flops * algorithm.batch_size, weights, 4 * floats, len(modules), graphs)
 
 
 def _per_row(program: Program) -> tuple[float, int]:

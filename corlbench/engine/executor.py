@@ -1,5 +1,6 @@
 """Running a program for a group of seeds: plainly, stacked, or stacked and compiled."""
 
+import contextlib
 import functools
 import logging
 import time
@@ -9,10 +10,12 @@ import torch
 from torch import Tensor
 
 from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph
-from corlbench.engine.graphs import bind, trace, unbatch_single_products
+from corlbench.engine.graphs import bind, take_views, trace, unbatch_single_products
 from corlbench.engine.hardware import arithmetic_for
+from corlbench.engine.lowering import in_numpy
 from corlbench.engine.networks import Nets, Network, State
 from corlbench.engine.update import Objective, Phase, Program
+from corlbench.episodes import Array
 from corlbench.errors import summary
 from corlbench.nets import MLP
 from corlbench.protocols import Setup
@@ -63,7 +66,7 @@ class Executor:
         self._acting = {name: Network(part.module.to(setup.device)) for name, part in program.fresh_parts(0).items()}
         self.preparing_seconds = 0.0
         self._calls: dict[Phase, Call] = {}
-        self._policies: dict[torch.Size, Callable[[Tensor], Tensor]] = {}
+        self._policies: dict[tuple[int, ...], Callable[[Array], Array]] = {}
 
     def update(self) -> None:
         """One update of every seed, on what is in `inputs`."""
@@ -75,7 +78,7 @@ class Executor:
         self._calls[phase]()
         self.updates += 1
 
-    def act(self, observations: Tensor) -> Tensor:
+    def act(self, observations: Array) -> Array:
         if observations.shape not in self._policies:
             self._policies[observations.shape] = self._prepare_policy(observations)
         return self._policies[observations.shape](observations)
@@ -116,7 +119,9 @@ class Executor:
             summary(cause),
         )
 
-    def _prepare_policy(self, example: Tensor) -> Callable[[Tensor], Tensor]:
+    def _prepare_policy(self, example: Array) -> Callable[[Array], Array]:
+        state = list(self.state.values())
+
         def one_seed(state: State, observations: Tensor) -> Tensor:
             return self.program.algorithm.act(Nets(self._acting, state), observations)
 
@@ -127,9 +132,15 @@ class Executor:
         def stacked(*tensors: Tensor) -> Tensor:
             return torch.vmap(one_seed)(dict(zip(self.state, tensors[:-1], strict=True)), tensors[-1])
 
-        if self.mode == "plain":
-            return plainly
-        try:
-            return bind(trace(stacked, [*self.state.values(), example]), list(self.state.values()))
-        except Exception:  # `plainly` raises it again if the fault is in the code and not in stacking it
-            return plainly
+        def on_device(observations: Array) -> Tensor:
+            return torch.from_numpy(observations).to(state[0].device)
+
+        policy = plainly
+        # If this fails, `plainly` raises it again where the fault is in the code and not in stacking it.
+        with contextlib.suppress(Exception):
+            if self.mode != "plain":
+                graph, views = take_views(trace(stacked, [*state, on_device(example)]), state)
+                if lowered := in_numpy(graph, views):
+                    return lowered
+                policy = functools.partial(graph.forward, *views)
+        return lambda observations: policy(on_device(observations)).cpu().numpy()

@@ -1,6 +1,7 @@
 """Recording tensor code as a flat graph, and rewriting the graph to run or compile faster."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ _WITH_TENSOR = {
     aten.le.Scalar: aten.le.Tensor,
     aten.lt.Scalar: aten.lt.Tensor,
     aten.scalar_tensor.default: aten.clone.default,
+    aten._to_copy.default: aten.clone.default,
 }
 
 
@@ -33,10 +35,23 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
     from torch.fx.experimental.proxy_tensor import make_fx
 
     graph = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*tensors)
-    for node in graph.graph.nodes:
-        if _changes_nothing(node):
-            node.replace_all_uses_with(node.args[0])
+    _drop_repeats(graph.graph)
     return _tidied(graph)
+
+
+def _drop_repeats(graph: Graph) -> None:
+    """Compute once what the code computes twice, such as the bf16 copy of weights that two passes use."""
+    writes = [node for node in graph.nodes if getattr(getattr(node.target, "_schema", None), "is_mutable", False)]
+    if any(node.args[0].op != "placeholder" for node in writes):  # equal values may not stay equal
+        return
+    first: dict[str, Node] = {}
+    for node in itertools.takewhile(lambda node: node not in writes, graph.nodes):
+        if node.op != "call_function" or node.is_impure():
+            continue
+        operation = repr((node.target, node.args, node.kwargs))
+        earlier = node.all_input_nodes[0] if _changes_nothing(node) else first.setdefault(operation, node)
+        if earlier is not node:
+            node.replace_all_uses_with(earlier)
 
 
 def _changes_nothing(node: Node) -> bool:
@@ -81,7 +96,7 @@ def lift_numbers(graph: GraphModule, device: torch.device) -> list[Tensor]:
         if node.target not in _WITH_TENSOR or not any(isinstance(argument, float) for argument in node.args):
             continue
         operand = next((argument for argument in node.args if isinstance(argument, Node)), node)
-        dtype = getattr(operand.meta.get("val"), "dtype", None)
+        dtype = operand.meta["val"].dtype
         if dtype not in numbers:
             continue
         arguments = []
@@ -104,7 +119,13 @@ def lift_numbers(graph: GraphModule, device: torch.device) -> list[Tensor]:
 
 
 def bind(graph: GraphModule, tensors: Sequence[Tensor]) -> Callable[..., Any]:
-    """The graph as a function of its remaining inputs. Views of `tensors` are taken once, not at each call."""
+    """The graph as a function of its remaining inputs."""
+    rest, views = take_views(graph, tensors)
+    return functools.partial(rest.forward, *views)
+
+
+def take_views(graph: GraphModule, tensors: Sequence[Tensor]) -> tuple[GraphModule, list[Tensor]]:
+    """Take the views of the first inputs once, not at each call. Return the graph that starts from them, and them."""
     known: dict[Node, Any] = dict(zip(graph.graph.find_nodes(op="placeholder"), tensors, strict=False))
     for node in graph.graph.nodes:
         is_view = getattr(node.target, "is_view", False) or getattr(node.target, "__name__", "") == "getitem"
@@ -118,4 +139,4 @@ def bind(graph: GraphModule, tensors: Sequence[Tensor]) -> Callable[..., Any]:
         copies[node] = rest.placeholder(node.name)
     for node in (node for node in graph.graph.nodes if node not in known):
         copies[node] = rest.node_copy(node, copies.__getitem__)
-    return functools.partial(GraphModule(torch.nn.Module(), rest).forward, *(known[node] for node in needed))
+    return GraphModule(torch.nn.Module(), rest), [known[node] for node in needed]

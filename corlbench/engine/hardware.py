@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
+import threadpoolctl
 import torch
 
 from corlbench.errors import InputError, unknown
 from corlbench.nets import Arithmetic
 from corlbench.protocols import Precision
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _UNSEEN_GPU_BYTES = 16 * 2**30
 
 
@@ -60,11 +61,10 @@ def memory_bytes(device: str) -> int:
 @contextlib.contextmanager
 def one_core() -> Iterator[None]:
     """Train on one thread, so that results do not depend on the number of cores, and without slow denormals."""
-    if platform.libc_ver()[0] == "glibc":
-        # By default glibc hands each update's activations back to the kernel and faults them in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+    libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    if libc:  # by default it hands each update's activations back to the kernel and faults them in again
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -75,8 +75,13 @@ def one_core() -> Iterator[None]:
     if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
         matmul.fp32_precision = "bf16"
     try:
-        yield
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            yield
     finally:
         matmul.fp32_precision = precision
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+        if libc:
+            libc.mallopt(_M_MMAP_MAX, 65536)
+            libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
+            libc.malloc_trim(0)

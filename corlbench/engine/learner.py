@@ -63,8 +63,7 @@ class EngineLearner(Learner):
         self._end_stage()
 
     def act(self, observations: Array) -> Array:
-        scaled = torch.from_numpy(self._scaler.observations(observations)).to(self._setup.device)
-        return self._scaler.environment_actions(self._executor.act(scaled).cpu().numpy())
+        return self._scaler.environment_actions(self._executor.act(self._scaler.observations(observations)))
 
     def diverged(self) -> Sequence[int]:
         # A gradient whose square overflows freezes Adam without touching the weights, so look at both.

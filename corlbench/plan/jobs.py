@@ -59,13 +59,13 @@ class Job:
 class Plan:
     """Creating one checks everything that can be checked without fetching data."""
 
-    def __init__(self, scenario: Scenario, device: str) -> None:
-        self.scenario, self.device = scenario, device
+    def __init__(self, scenario: Scenario, device: str, repeats: int = 1) -> None:
+        self.scenario, self.device, self._repeats = scenario, device, repeats
         self.precision = choose_precision(scenario, device)
         with at(scenario.origin):
             with at("stream"):
                 self.data_at_hand = all([stream.check() for stream in scenario.streams])  # noqa: C419 - check each
-            self.sizings = size_all(scenario, device)
+            self.sizings = size_all(scenario, device, repeats)
         self.identities: dict[Combination, dict[str, Any]] = {}
         self.keys: dict[Combination, str] = {}
         """Empty until `prepare`, because a key depends on the data."""
@@ -75,7 +75,7 @@ class Plan:
             with at("stream"):
                 data = {id(stream): stream.prepare(progress) for stream in self.scenario.streams}
             if not self.data_at_hand:  # a download's size was unknown
-                self.sizings = size_all(self.scenario, self.device)
+                self.sizings = size_all(self.scenario, self.device, self._repeats)
         identifier = Identifier(self.scenario.file, self.precision)
         self.identities = {c: identifier.identity(c, data[id(c.stream)]) for c in self.sizings}
         self.keys = {combination: digest(identity) for combination, identity in self.identities.items()}

@@ -1,7 +1,9 @@
 """How each combination will run: its stack width, whether it is compiled, and its time and memory."""
 
 import functools
+import math
 import time
+from collections import Counter
 
 import attrs
 import loky
@@ -21,7 +23,9 @@ _COPIES_OF_A_STAGE = 3
 """The packed rows, the table that they join, and temporaries."""
 _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 """On a CPU, stacking saves overhead only until the activations outgrow the cache."""
-_COMPILE_SECONDS = 20
+# Compiling, with an empty cache, costs at most the first two and saves at least the last two for each update.
+_COMPILER_SECONDS, _SECONDS_PER_GRAPH = 12, 12
+_SAVED_PER_PART, _SAVED_PER_BYTE = 3e-4, 1e-10
 
 
 @attrs.frozen
@@ -49,8 +53,9 @@ def choose_precision(scenario: Scenario, device: str) -> Precision:
     return ("bf16" if hardware.has_bf16(device) else "fp32") if wanted == "auto" else wanted
 
 
-def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
-    """Size every combination, refusing those that cannot work or cannot fit."""
+def size_all(scenario: Scenario, device: str, repeats: int = 1) -> dict[Combination, Sizing]:
+    """Size every combination, refusing those that cannot work or cannot fit. `repeats` counts the runs like it."""
+    sharing = Counter(map(_structure, scenario.combinations))
     with at("stream"):
         facts = {id(stream): (stream.spec, list(stream.transitions())) for stream in scenario.streams}
     sizings = {}
@@ -67,8 +72,17 @@ def size_all(scenario: Scenario, device: str) -> dict[Combination, Sizing]:
             precision=choose_precision(scenario, device),
         )
         with at(f"{combination.row.label} cannot run"):
-            sizings[combination] = _size(scenario, setup, _checked_cost(combination.method, setup), stage_sizes)
+            cost, uses = _checked_cost(combination.method, setup), repeats * sharing[_structure(combination)]
+            sizings[combination] = _size(scenario, setup, cost, stage_sizes, uses)
     return sizings
+
+
+def _structure(combination: Combination) -> str:
+    """Rows that differ only in fractional numbers share their compiled code."""
+    row = combination.row
+    return repr(
+        [row.algorithm, row.strategy, [item for item in row.settings.items() if not isinstance(item[1], float)]]
+    )
 
 
 def _checked_cost(method: Method, setup: Setup) -> Cost:
@@ -81,7 +95,7 @@ def _checked_cost(method: Method, setup: Setup) -> Cost:
         return Cost()
 
 
-def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) -> Sizing:
+def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], uses: int) -> Sizing:
     engine, seeds = scenario.file.engine, len(setup.seeds)
     fixed = _PROCESS_BYTES + _data_bytes(setup, stage_sizes)
     available = _USABLE_MEMORY * hardware.memory_bytes(setup.device)
@@ -98,8 +112,10 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int]) 
     # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
     width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)
     updates = setup.budget.updates_per_stage * setup.stages
-    seconds_saved = seeds * updates * (1e-3 + cost.flops_per_update / 200e9)
-    automatic: Mode = "compiled" if seconds_saved > _COMPILE_SECONDS and cost.seconds is None else "stacked"
+    turns = math.ceil(uses * seeds / width / 2)  # on two cores, where one waits while the other compiles
+    saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
+    repays = cost.parts > 0 and saved > _COMPILER_SECONDS + _SECONDS_PER_GRAPH * cost.graphs
+    automatic: Mode = "compiled" if repays else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates)
 

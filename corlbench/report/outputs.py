@@ -1,10 +1,13 @@
 """The files that a run writes beside its store."""
 
+import contextlib
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 import pandas as pd
+from PIL import Image
 
 from corlbench.files import atomic
 from corlbench.protocols import Metric
@@ -43,15 +46,20 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: Path) -> Resu
 
 
 def _write_figures(tables: Tables, folder: Path) -> None:
-    from corlbench.report import curves, sweeps  # matplotlib is slow to import
+    shown = [(folder / name).read_bytes() for name in ("run.json", "records.csv", "leaderboard.csv")]
+    stamp = hashlib.sha256(b"".join(shown)).hexdigest()
+    with contextlib.suppress(OSError), Image.open(folder / "returns.png") as drawn:
+        if drawn.info.get("Shows") == stamp:  # importing matplotlib and drawing would be most of a rerun
+            return
+    from corlbench.report import curves, sweeps
 
     for name, plot in {
-        "returns": curves.plot_returns,
         "sweep": sweeps.plot_sweep,
         "weights": sweeps.plot_weights,
+        "returns": curves.plot_returns,  # last, since its stamp vouches for all
     }.items():
         if (figure := plot(tables)) is None:  # one from an earlier run would pass for this run's
             (folder / f"{name}.png").unlink(missing_ok=True)
         else:
             with atomic(folder / f"{name}.png") as draft:
-                figure.savefig(draft, dpi=130, format="png")
+                figure.savefig(draft, dpi=130, format="png", metadata={"Shows": stamp})

@@ -1,6 +1,7 @@
 """Running jobs as a Slurm array, through submitit. The store is on the shared file system."""
 
 import math
+import shlex
 import shutil
 import subprocess
 import threading
@@ -15,7 +16,7 @@ import attrs
 from corlbench.errors import InputError, require_extra
 from corlbench.plan.jobs import Job
 from corlbench.runner.training import Pause, run_job
-from corlbench.runner.workers import ONE_THREAD, Report
+from corlbench.runner.workers import WORKER_ENV, Report
 from corlbench.store import Store
 
 _MINUTES, _REQUEUES = 60, 1000
@@ -68,7 +69,7 @@ class SlurmRunner:
             job_name=given.pop("job-name", "corlbench"),
             additional_parameters=defaults | given,
             array_parallelism=self.parallel or _MAX_ARRAY,
-            setup=[f"export {name}={value}" for name, value in ONE_THREAD.items()],
+            setup=[f"export {name}={shlex.quote(value)}" for name, value in WORKER_ENV.items()],
             stderr_to_stdout=True,
         )
         try:

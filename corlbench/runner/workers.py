@@ -1,6 +1,7 @@
 """Worker processes. One that dies costs only its own job, and none outlives the run."""
 
 import contextlib
+import gc
 import logging
 import multiprocessing.connection
 import os
@@ -26,7 +27,10 @@ from corlbench.runner.training import run_job
 from corlbench.store import Store
 
 Report = Callable[[Job, float], None]
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+WORKER_ENV = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
+    # Huge pages for an ensemble's activations, and a larger cache for oneDNN's many small allocations.
+    "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=500")
+}
 
 
 def run_jobs(
@@ -71,7 +75,7 @@ def run_jobs(
 class _Worker:
     def __init__(self, gpu: str | None) -> None:
         self.gpu = gpu
-        env = ONE_THREAD | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
+        env = WORKER_ENV | ({} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu})
         # loky's processes do not import the main script again, so a script needs no `if __name__` guard.
         context = get_context("loky")
         self.connection, theirs = context.Pipe()
@@ -124,6 +128,7 @@ class _Forward(logging.Handler):
 
 
 def _serve(connection: Connection, parent: int) -> None:
+    gc.set_threshold(50_000)  # as in the command line
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     # The compiler uses tqdm, whose default lock is a named semaphore that a killed worker would leak.
     tqdm.tqdm.set_lock(threading.RLock())

@@ -23,7 +23,7 @@ class Peer:
     def build(self, seed, name, hidden, **_):
         module, cls = importlib.import_module(name), CLASSES[name]
         sizes = dict.fromkeys(("hidden_dims", "actor_hidden_dims", "critic_hidden_dims"), tuple(hidden))
-        self.config = module.config.model_copy(update=sizes | {"target_entropy": -6.0, "action_dim": 6})
+        self.config = module.config = module.config.model_copy(update=sizes | {"target_entropy": -6.0, "action_dim": 6})
         self.dataset = module.Transition(
             *(self.data[field.removesuffix("_float")] for field in module.Transition._fields)
         )

@@ -3,13 +3,14 @@
 import functools
 import sys
 
-from workload import Training, alternately
+from workload import Training, alternately, pin_to_one_core
 
 from corlbench.engine.hardware import one_core
 
 STRATEGIES = ["replay", "l2", "ewc", "mas", "si", "rwalk", "lwf", "replay-cloning", "agem"]
 
 if __name__ == "__main__":
+    pin_to_one_core()
     with one_core():
         learners = {name: Training("iql", name) for name in ["naive", *(sys.argv[1:] or STRATEGIES)]}
         rates = alternately({name: functools.partial(one.rate, 100) for name, one in learners.items()}, rounds=7)

@@ -11,7 +11,7 @@ from helpers import PENDULUM, command
 
 
 def timed(benchmark, *arguments):
-    assert benchmark.pedantic(command, arguments, rounds=5, warmup_rounds=1).returncode == 0
+    assert benchmark.pedantic(command, arguments, rounds=3, warmup_rounds=1).returncode == 0
 
 
 def test_help(benchmark):

@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 import time
 import timeit
 
@@ -10,6 +11,7 @@ import torch
 import corlbench as cb
 from corlbench.engine.hardware import has_bf16
 from corlbench.registry import Registry
+from corlbench.runner.workers import WORKER_ENV
 from corlbench.scenario.loading import load
 
 ENV = "HalfCheetah-v5"
@@ -39,7 +41,8 @@ class Training:
         )
         self.seeds, self.method = seeds, REGISTRY.get("algorithm", algorithm)(**{"hidden": (256, 256)} | settings)
         self.flops = self.method.cost(setup).flops_per_update
-        learner, data = self.method.learner(setup), medium_data()
+        self.learner = learner = self.method.learner(setup)
+        data = medium_data()
         next(learner.learn(cb.Stage(1, data)))
         learner._end_stage()
         self._blocks = learner.learn(cb.Stage(2, data))
@@ -54,6 +57,9 @@ class Training:
 
 
 def pin_to_one_core():
+    """And start again in the environment that a worker process has."""
+    if not WORKER_ENV.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | WORKER_ENV)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 

@@ -80,7 +80,7 @@ def test_the_files_of_a_run(tmp_path):
     assert (tmp_path / "returns.png").read_bytes().startswith(b"\x89PNG")
     about = json.loads((tmp_path / "run.json").read_text())
     assert about["versions"]["torch"] == torch.__version__ and about["hardware"]["name"]
-    assert about["combinations"][0]["algorithm"]["settings"]["expectile"] == 0.7
+    assert about["rows"][0]["facts"]["identity"]["algorithm"]["settings"]["expectile"] == 0.7
 
 
 def test_a_rerun_does_only_what_is_missing_or_changed(tmp_path, trained):

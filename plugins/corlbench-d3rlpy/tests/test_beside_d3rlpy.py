@@ -28,5 +28,7 @@ def test_files_that_d3rlpy_writes_load_with_its_own_counts(tmp_path, name):
     with (tmp_path / "log.h5").open("w+b") as file:
         buffer.dump(file)
     episodes = cb.LogData(file=tmp_path / "log.h5", readers=Registry(only="readers").all("reader")).log().episodes
-    assert episodes.lengths.tolist() == [episode.transition_count for episode in buffer.episodes if episode.transition_count]
+    assert episodes.lengths.tolist() == [
+        episode.transition_count for episode in buffer.episodes if episode.transition_count
+    ]
     assert episodes.returns[0] == pytest.approx(buffer.episodes[0].compute_return(), rel=1e-5)
