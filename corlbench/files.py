@@ -59,4 +59,4 @@ def cache_folder(purpose: str) -> Path:
 
 def digest(content: object) -> str:
     """A short, stable hash of JSON-like content."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=repr).encode()).hexdigest()[:16]

@@ -63,15 +63,10 @@ class Row:
         return f"{names} ({params})" if params else names
 
 
-def board_of(scenario: str, identity: Mapping[str, Any], training: Mapping[str, Any]) -> str:
+def board_of(scenario: Mapping[str, Any], identity: Mapping[str, Any], reference: Sequence[float] | None) -> str:
     """A hash of what must be equal for two rows to be compared."""
-    shared = [
-        identity["budget"],
-        identity["scaling"],
-        identity["evaluation"]["episodes"],
-        format_settings(dict(sorted(training.items()))),
-    ]
-    return digest([scenario, _portable(identity["stream"]["data"]), shared])[:8]
+    stream = [_portable(identity["stream"]["data"]), reference, identity["scaling"], identity["evaluation"]["episodes"]]
+    return digest([scenario["name"], stream, identity["budget"], scenario["training"]])[:8]
 
 
 def _portable(data: Any) -> Any:

@@ -103,11 +103,11 @@ class Store:
                 raise TypeError(f"`state_dict` may hold only tensors and plain values, not {', '.join(unsafe)}")
 
     def copy_from(self, other: "Store", key: str) -> None:
-        """Take over the results and checkpoints that this store lacks."""
-        for path in (other.folder / "cells" / key).glob("seeds-*"):
+        """Take over each stack that has not ended here. Its checkpoint comes first, as when it is trained."""
+        for path in sorted((other.folder / "cells" / key).glob("seeds-*"), key=lambda path: path.suffix == ".json"):
             own = self.folder / "cells" / key / path.name
             with lock(own.with_suffix("")):
-                if not own.with_suffix(".json").exists() or not own.exists():
+                if not own.with_suffix(".json").exists():
                     with atomic(own) as draft:
                         shutil.copyfile(path, draft)
 

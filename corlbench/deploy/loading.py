@@ -43,8 +43,9 @@ def load_policy(
             raise InputError(f"the seeds that finished are {list(stacks)}" + f", not {seed}" * (seed is not None))
         seed = next(iter(stacks)) if seed is None else seed
         stack = tuple(map(int, stacks[seed].split()))
-        if (saved := Store(folder).checkpoint(row.facts.key, stack)) is None:
-            raise InputError("its checkpoint is not in the folder's cells/")
+        saved = Store(folder).checkpoint(row.facts.key, stack)
+        if saved is None or saved["progress"]["next_stage"] <= row.facts.stages:
+            raise InputError("its final checkpoint is not in the folder's cells/")
         observed, acted = map(deserialise_space, row.facts.spaces)
         spec = Spec(observed, acted, row.facts.on_policy, row.facts.horizon)
         method, state = _method(row, Registry(plugins)), saved["learner"]

@@ -64,7 +64,7 @@ def _of_settings(run: Run, row: Row) -> Iterator[str]:
                 yield f"the {table} was changed: {key} is {value} in the scenario, but {used} in the row's settings"
     if digest(identity) != row.facts.key:
         yield "its settings (budget, algorithm, strategies or stream) do not give its key, so they were changed"
-    elif board_of(run.about.name, identity, scenario["training"]) != row.facts.board:
+    elif board_of(scenario, identity, row.facts.reference) != row.facts.board:
         yield "its scenario's name, budget or [training] do not give its board, so they were changed"
 
 

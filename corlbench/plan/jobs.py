@@ -89,7 +89,7 @@ class Plan:
             weights = next((w for weigh in weighers if (w := weigh(len(stream))) is not None), None)
             facts = Facts(
                 key=self.keys[combination],
-                board=board_of(file.name, identity, file.training),
+                board=board_of({"name": file.name, "training": file.training}, identity, stream.reference_returns()),
                 identity=identity,
                 stages=len(stream),
                 on_policy=spec.on_policy,

@@ -145,6 +145,7 @@ def worker_count(sizings: list[Sizing], requested: int | None) -> int:
 @functools.cache
 def training_flops(device: str, precision: Precision) -> float:
     """The rate at which one worker trains, taken as two thirds of a quick measure of matrix products."""
+    device = device if torch.cuda.is_available() else "cpu"  # a login node has no GPU to measure
     dtype = torch.bfloat16 if hardware.arithmetic_for(precision, device) == "bf16" else torch.float32
     matrices = torch.ones(8 if device == "cpu" else 256, 256, 256, device=device, dtype=dtype)
     timings = []

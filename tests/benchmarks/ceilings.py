@@ -147,7 +147,7 @@ def growth():
                 run(*options, *(f"--set={setting}" for setting in settings)).wait()
             row = pd.read_csv(f"{scratch}/leaderboard.csv").iloc[0]
             print(
-                f"{name}, {seeds} seeds, {stages} stages, {members} values: {row.wall_seconds} s, {row.peak_memory_mb} MB",
+                f"{name}, {seeds} seeds, {stages} stages, {members} V: {row.wall_seconds} s, {row.peak_memory_mb} MB",
                 flush=True,
             )
 

@@ -40,6 +40,20 @@ def test_shards_merged_equal_one_run(tmp_path, scenario, monkeypatch):
     assert cb.load_policy(tmp_path / "merged", seed=1).seed == 1
 
 
+def test_a_merge_replaces_a_checkpoint_from_the_middle_of_training(tmp_path, scenario):
+    options = {"workers": 1, "seeds": 1, "algorithms": ["bc"], "strategies": ["naive"]}
+    for name in ("done", "stopped"):
+        cb.run(scenario, tmp_path / name, **options)
+    (result,) = tmp_path.glob("stopped/cells/*/*.json")
+    saved = torch.load(result.with_suffix(".pt"))
+    torch.save(saved | {"progress": saved["progress"] | {"next_stage": 1}}, result.with_suffix(".pt"))
+    result.unlink()
+    with pytest.raises(cb.InputError, match="its final checkpoint is not in"):
+        cb.load_policy(tmp_path / "stopped")
+    cb.merge([tmp_path / "done"], tmp_path / "stopped")
+    assert cb.load_policy(tmp_path / "stopped")([1, 0, 0]) == cb.load_policy(tmp_path / "done")([1, 0, 0])
+
+
 def test_shards_may_share_a_folder_and_outnumber_the_work(tmp_path, scenario):
     options = {"workers": 1, "seeds": 1, "strategies": ["naive"]}
     for shard in ("3/3", "1/3", "2/3"):

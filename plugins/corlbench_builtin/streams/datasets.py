@@ -222,7 +222,7 @@ class DatasetStream(cb.Stream):
         if index == 0:
             return np.nan
         dataset = self._visits[index - 1][0]
-        return (self._episodes(index) if dataset.source.split else self._fitted(dataset)).returns.mean()
+        return self._episodes(index).returns.mean() if dataset.source.split else dataset.mean_return
 
     def _describe(self, index: int) -> dict[str, Any]:
         described = describe_data(self._episodes(index)) | {"quality": self._quality(index)}

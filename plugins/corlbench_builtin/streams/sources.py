@@ -92,6 +92,10 @@ class Dataset:
             raise cb.InputError(f"{shards} shards need as many episodes, and the data has {count}")
         return [np.arange(shard * count // shards, (shard + 1) * count // shards) for shard in range(shards)]
 
+    @functools.cached_property
+    def mean_return(self) -> float:
+        return self.log.episodes.returns.mean()
+
     def sizes(self) -> list[int]:
         """The transitions of each stage, or a guess while the data is still to come."""
         if self.origin.at_hand or self.source.split is not None:
