@@ -1,5 +1,6 @@
 """Turning tables of user input into typed settings, strictly, with errors that name the key."""
 
+import functools
 import math
 import os
 import types
@@ -59,9 +60,14 @@ def require_table(value: object) -> dict[str, Any]:
     return dict(value)
 
 
+@functools.lru_cache(maxsize=256)
+def _hints(cls: type) -> dict[str, Any]:
+    return typing.get_type_hints(cls)
+
+
 def build(cls: type[T], table: object) -> T:
     """Make an instance of the attrs class `cls` from a table."""
-    given, names, hints = require_table(table), setting_names(cls), typing.get_type_hints(cls)
+    given, names, hints = require_table(table), setting_names(cls), _hints(cls)
     for key, value in given.items():
         if key not in names:
             raise unknown("key", key, names)

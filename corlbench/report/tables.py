@@ -4,7 +4,6 @@ import functools
 import itertools
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -78,7 +77,7 @@ class Tables:
 
     def _line(self, row: Row) -> list[object]:
         cells, records = self._cells[row], self._positions(row)
-        remembered = self._columns.get("memory_transitions", np.zeros(len(self.run.records)))[records]
+        remembered = self._columns["memory_transitions"][records] if "memory_transitions" in self._columns else []
         return [
             self.run.about.name,
             *row.names,
@@ -100,13 +99,15 @@ class Tables:
     def frames(self, row: Row) -> dict[int, pd.DataFrame]:
         """The records of each finished seed, with only the columns that the row measured."""
         positions = self._positions(row)
+        positions = positions[np.argsort(self._columns["seed"][positions], kind="stable")]
         columns = {name: values[positions] for name, values in self._columns.items()}
         seeds = columns.pop("seed")
         measured = {name: values for name, values in columns.items() if not (len(values) and pd.isna(values).all())}
-        by_seed = defaultdict(list, pd.Series(seeds).groupby(seeds).indices)
+        finished = self.seeds(row)
+        spans = zip(finished.tolist(), seeds.searchsorted(finished), seeds.searchsorted(finished, "right"), strict=True)
         return {
-            seed: pd.DataFrame({name: values[by_seed[seed]] for name, values in measured.items()}, copy=False)
-            for seed in self.seeds(row).tolist()
+            seed: pd.DataFrame({name: values[start:end] for name, values in measured.items()}, copy=False)
+            for seed, start, end in spans
         }
 
     def _measure(self, row: Row) -> dict[str, Array]:

@@ -74,28 +74,21 @@ def whole_job(python, folder, rounds):
     options += ["--set", "budget.updates_per_stage=5000"]
     runs = itertools.count()
 
-    def ours():
-        command = [
-            sys.executable,
-            "-m",
-            "corlbench",
-            "run",
-            "dicorl-halfcheetah",
-            *options,
-            "--out",
-            folder / str(next(runs)),
-        ]
+    def ours(mode):
+        own = ["--set", f"engine.mode={mode}", "--out", folder / str(next(runs))]
+        command = [sys.executable, "-m", "corlbench", "run", "dicorl-halfcheetah", *options, *own]
         subprocess.run(command, check=True, capture_output=True)
 
     def theirs():
         peer = Peer([python, HERE / "d3rlpy_peer.py"], folder)
         peer.ask("job", env=ENV, seeds=10, updates=5000, mean=SCALER.mean.tolist(), std=SCALER.std.tolist())
 
-    ours()  # warms the caches
-    own, peer = alternately(
-        {side: lambda side=side: timeit.timeit(side, number=1) for side in (ours, theirs)}, rounds
-    ).values()
-    return f"ten seeds at 2×64: corlbench {own:.1f} s, d3rlpy {peer:.1f} s: {peer / own:.1f}×"
+    ours("compiled")  # warms the caches
+    sides = {"compiled": lambda: ours("compiled"), "d3rlpy": theirs, "auto": lambda: ours("auto")}
+    taken = alternately(
+        {name: functools.partial(timeit.timeit, side, number=1) for name, side in sides.items()}, rounds
+    )
+    return ", ".join(f"{name} {seconds:.1f} s ({taken['d3rlpy'] / seconds:.1f}×)" for name, seconds in taken.items())
 
 
 def scores(peer, name, width, seeds, updates, folder):

@@ -48,5 +48,6 @@ if __name__ == "__main__":
             os.environ["CORLBENCH_CACHE"], size = scratch, write(Path(scratch), rows)
             for name in ("log.h5", "log.parquet"):
                 with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
-                    (first, peak), (cached, _) = (fresh.apply(load, [Path(scratch, name)]) for _ in range(2))
+                    (first, peak), *again = (fresh.apply(load, [Path(scratch, name)]) for _ in range(4))
+                cached = np.median([seconds for seconds, _ in again])
                 print(f"{rows:,} {name}: {first:.2f} s, {cached:.3f} s cached, peak {peak / size:.1f}× the arrays")
