@@ -17,6 +17,7 @@ T = TypeVar("T")
 Validator = Callable[[object, "attrs.Attribute[Any]", Any], None]
 
 _LISTS: tuple[object, ...] = (tuple, list, Sequence)
+_hints: Callable[[type], dict[str, Any]] = functools.lru_cache(typing.get_type_hints)
 _WORDS = {
     int: "a whole number",
     float: "a number",
@@ -58,11 +59,6 @@ def require_table(value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise _mismatch(dict, value)
     return dict(value)
-
-
-@functools.lru_cache(maxsize=256)
-def _hints(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
 
 
 def build(cls: type[T], table: object) -> T:

@@ -107,7 +107,7 @@ def build(root: Root = _ROOT, plugins: Plugins = None) -> None:
     with lock(root / "outputs"):
         boards.write_boards(built, root)
         boards.write_site(built, root)
-    stdout.print(f"Wrote {len(built)} boards to {root / 'boards'}, and the site to {root / 'site' / 'index.html'}")
+    stdout.print(f"Wrote the boards to {root / 'boards'}, and the site to {root / 'site' / 'index.html'}")
 
 
 def _complain(place: Path, problems: Iterable[str]) -> bool:

@@ -77,7 +77,7 @@ class Tables:
 
     def _line(self, row: Row) -> list[object]:
         cells, records = self._cells[row], self._positions(row)
-        remembered = self._columns["memory_transitions"][records] if "memory_transitions" in self._columns else []
+        remembered = self._columns["memory_transitions"][records] if "memory_transitions" in self._columns else 0
         return [
             self.run.about.name,
             *row.names,
@@ -86,7 +86,7 @@ class Tables:
             *(figure for name in self.metrics for figure in mean_interval(self.values[row][name])),
             round(float(self.seconds(row).sum()), 1),
             round(self._cell_columns["peak_bytes"][cells].max() / 1e6),
-            int(np.nan_to_num(remembered).max(initial=0)),
+            int(np.max(np.nan_to_num(remembered), initial=0)),
             row.facts.scored_by,
         ]
 
