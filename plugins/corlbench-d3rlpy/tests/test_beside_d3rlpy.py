@@ -12,7 +12,7 @@ def test_its_iql_learns_pendulum_beside_ours(tmp_path):
         "algorithms": ["iql", "d3rlpy-iql"],
         "stream": {"env": "Pendulum-v1", "stages": [{"generate": "random", "transitions": 20_000}]},
         "budget": {"updates_per_stage": 3000},
-        "training": {"hidden": [64, 64], "learning_rate": 3e-3, "polyak": 0.05},
+        "training": {"hidden": [64, 64], "learning_rate": 3e-3, "polyak": 0.05, "discount": 0.95},
         "engine": {"mode": "stacked"},
     }
     returns = cb.run(scenario, tmp_path).scores.set_index(["algorithm", "stage"])["return"]
