@@ -61,7 +61,7 @@ def report_on(
     for group in _comparable(_read_all(folders)):
         run = join(group)
         own = find_metrics(run.about.scenario["metrics"], registry, optional=True)
-        suited = {name: metric for name, metric in wanted.items() if _suits(name, metric, run)}
+        suited = {name: metric for name, metric in wanted.items() if _suits(metric, run)}
         all_tables.append(Tables(run, suited | own))
         if missing := len(run.missing()):
             logging.getLogger("corlbench").warning("%s lacks %d of its cells.", run.about.name, missing)
@@ -84,7 +84,7 @@ def find_metrics(names: Iterable[str], registry: Registry, optional: bool = Fals
     return metrics
 
 
-def _suits(name: str, metric: Metric, run: Run) -> bool:
+def _suits(metric: Metric, run: Run) -> bool:
     has_columns = {*metric.needs, *["score"] * metric.normalised} <= set(run.records.columns)
     return has_columns and metric.reference in (None, *(row.strategy for row in run.about.rows))
 
@@ -126,7 +126,8 @@ def join(runs: Mapping[Path, Run]) -> Run:
     cells = pd.concat([run.cells.assign(source=n) for n, run in enumerate(runs.values())], ignore_index=True)
     # Of two copies of a cell, one that raised gives way.
     cells = cells.sort_values("status", key=lambda status: status == "raised", kind="stable").drop_duplicates(cell)
-    order = [(places[tuple(names)], seeds.index(seed)) for *names, seed in cells[cell[1:]].itertuples(index=False)]
+    seed_places = {seed: place for place, seed in enumerate(seeds)}
+    order = [(places[tuple(names)], seed_places[seed]) for *names, seed in cells[cell[1:]].itertuples(index=False)]
     cells = cells.iloc[sorted(range(len(order)), key=order.__getitem__)].reset_index(drop=True)
     records = pd.concat(
         [run.records.assign(source=n) for n, run in enumerate(runs.values()) if len(run.records)]

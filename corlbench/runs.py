@@ -125,13 +125,18 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
         frame.to_csv(draft, index=False, compression={"method": "gzip", "mtime": 0} if path.suffix == ".gz" else None)
 
 
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    content = json.loads(path.read_text(encoding="utf-8-sig"))
+    require_known("it", content["format"], newest)
+    return content
+
+
 def read_about(folder: Path) -> About:
     path = folder / "run.json"
     if not path.is_file():
         raise InputError(f"{folder} is not the folder of a run: it has no run.json")
-    with _reading(path):
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-        require_known("it", content["format"], RUN_FORMAT)
+    with reading(path):
+        content = read_versioned(path, RUN_FORMAT)
         if content["format"] < RUN_FORMAT:
             raise InputError("it lacks what reports need. Repeat the `corlbench run` that wrote it")
         return build(About, content)
@@ -155,7 +160,7 @@ def read_run(folder: Path) -> Run:
 
 def read_table(path: Path, required: Mapping[str, str]) -> pd.DataFrame:
     """Text stays text, even "NA", and numbers come back to the last bit."""
-    with _reading(path):
+    with reading(path):
         options = csv.ConvertOptions(column_types=_TEXT | dict(required), null_values=[""])
         table = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options)
         for name in [*ROW, *required]:
@@ -168,7 +173,7 @@ def read_table(path: Path, required: Mapping[str, str]) -> pd.DataFrame:
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     with at(path):
         try:
             yield

@@ -4,15 +4,14 @@ import abc
 import contextlib
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 import torch
 
-from corlbench.engine.scaling import Scaler, complete
+from corlbench.engine.scaling import Scaler, check_offline, complete
 from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError
 from corlbench.protocols import Learner, Method, Scaling, Setup, Stage
 from corlbench.seeding import derive_seed
 
@@ -39,14 +38,14 @@ class Agent(abc.ABC):
 class SingleSeed(Method):
     """A method made of agents. The global generators of Python, NumPy and torch are seeded before each call."""
 
+    discrete_actions: ClassVar[bool] = True
+
     @abc.abstractmethod
     def agent(self, setup: Setup) -> Agent: ...
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
-        if setup.spec.on_policy:
-            raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
-        Scaler(setup.spec, setup.scaling)
+        check_offline(setup, self.discrete_actions)
 
     def learner(self, setup: Setup) -> Learner:
         return _Agents(self, setup)
@@ -54,22 +53,22 @@ class SingleSeed(Method):
 
 class _Agents(Learner):
     def __init__(self, method: SingleSeed, setup: Setup) -> None:
-        self._setup, self._scaling, self._agents = setup, setup.scaling, []
-        self._done = (0, 0)
-        """The stage, and how many agents have learned it."""
+        self._setup, self._agents = setup, []
+        self._set_scaling(setup.scaling)
+        self._learned = 0
+        """The latest stage learned. A learner saved at its end is given it again."""
         for seed in setup.seeds:
             with _seeded(seed, "weights"):
                 self._agents.append(method.agent(setup))
 
-    @property
-    def _scaler(self) -> Scaler:
-        return Scaler(self._setup.spec, self._scaling)
+    def _set_scaling(self, scaling: Scaling) -> None:
+        self._scaling, self._scaler = scaling, Scaler(self._setup.spec, scaling)
 
     def learn(self, stage: Stage) -> Iterator[int]:
         raw, updates = stage.episodes, self._setup.budget.updates_per_stage
         assert isinstance(raw, Episodes)
-        if self._done[0] == 0:
-            self._scaling = complete(self._scaling, raw)
+        if self._learned == 0:
+            self._set_scaling(complete(self._scaling, raw))
         scaler = self._scaler
         scaled = attrs.evolve(
             raw,
@@ -78,10 +77,11 @@ class _Agents(Learner):
             rewards=raw.rewards * np.float32(scaler.reward_scale),
             trailing_rewards=None,
         )
-        for position in range(self._done[1] if self._done[0] == stage.index else 0, len(self._agents)):
-            with _seeded(self._setup.seeds[position], "learning", stage.index):
-                self._agents[position].learn(scaled, updates)
-            self._done = (stage.index, position + 1)
+        if self._learned != stage.index:
+            for seed, agent in zip(self._setup.seeds, self._agents, strict=True):
+                with _seeded(seed, "learning", stage.index):
+                    agent.learn(scaled, updates)
+            self._learned = stage.index
         yield updates
 
     def act(self, observations: Array) -> Array:
@@ -91,10 +91,11 @@ class _Agents(Learner):
 
     def state_dict(self) -> dict[str, Any]:
         agents = [agent.state_dict() for agent in self._agents]
-        return {"agents": agents, "done": self._done, "scaling": attrs.asdict(self._scaling)}
+        return {"agents": agents, "learned": self._learned, "scaling": attrs.asdict(self._scaling)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._done, self._scaling = state["done"], Scaling(**state["scaling"])
+        self._learned = state["learned"]
+        self._set_scaling(Scaling(**state["scaling"]))
         for agent, own in zip(self._agents, state["agents"], strict=True):
             agent.load_state_dict(own)
 

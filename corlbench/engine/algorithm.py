@@ -11,10 +11,9 @@ from corlbench.distributions import Distribution
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
 from corlbench.engine.networks import Nets
-from corlbench.engine.scaling import Scaler
+from corlbench.engine.scaling import check_offline
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
-from corlbench.errors import InputError
 from corlbench.protocols import Cost, Learner, Method, Setup, Spec
 from corlbench.settings import log_range, positive
 
@@ -56,11 +55,7 @@ class Algorithm(Method):
         return EngineLearner(self, setup)
 
     def check(self, setup: Setup) -> None:
-        if setup.spec.on_policy:
-            raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
-        if setup.spec.discrete and not self.discrete_actions:
-            raise InputError(f"it needs continuous actions, and the stream has {setup.spec.action_space}")
-        Scaler(setup.spec, setup.scaling)
+        check_offline(setup, self.discrete_actions)
         check_strategies(self, setup)
 
     def cost(self, setup: Setup) -> Cost:

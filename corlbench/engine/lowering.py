@@ -1,4 +1,4 @@
-"""Running a small graph in NumPy. On a few rows its calls cost a fifth of torch's, and acting is all such calls."""
+"""Running a small graph in NumPy. On a few rows its calls cost less than torch's, and acting is all such calls."""
 
 import functools
 import operator

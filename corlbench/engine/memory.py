@@ -78,7 +78,7 @@ class Memory:
     def open_stage(self, index: int, episodes: Episodes, rows: Tensor) -> None:
         self._stage = index
         self.table = torch.cat([self.table[: self._remembered_rows], rows.to(self.table.device)])
-        starts = self._remembered_rows + np.cumsum(episodes.lengths) - episodes.lengths
+        starts = self._remembered_rows + episodes.starts
         columns = (starts, np.full(len(episodes), index), np.arange(len(episodes)))
         self._current = dict(zip(self._COLUMNS, (*columns, episodes.lengths, episodes.returns), strict=True))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from corlbench.episodes import Array, Episodes
 from corlbench.errors import InputError
-from corlbench.protocols import Scaling, Spec
+from corlbench.protocols import Scaling, Setup, Spec
 from corlbench.spaces import encode, leaves
 
 STD_FLOOR = 0.1
@@ -23,6 +23,15 @@ def complete(scaling: Scaling, first_stage: Episodes) -> Scaling:
         reward_scale=1 / max(reward_size, 1.0),  # sparse rewards are small on average, but need no magnifying
     )
     return attrs.evolve(measured, **attrs.asdict(scaling, filter=lambda _, value: value is not None))
+
+
+def check_offline(setup: Setup, discrete_actions: bool) -> None:
+    """Raise InputError unless the stream has fixed datasets, with spaces and scales that a Scaler can serve."""
+    if setup.spec.on_policy:
+        raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
+    if setup.spec.discrete and not discrete_actions:
+        raise InputError(f"it needs continuous actions, and the stream has {setup.spec.action_space}")
+    Scaler(setup.spec, setup.scaling)
 
 
 class Scaler:

@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from corlbench.errors import InputError, at, require_known, summary
+from corlbench.errors import InputError
 from corlbench.files import write_text
 from corlbench.names import require_name
-from corlbench.runs import ROW, Run, read_run, write_run, write_table
+from corlbench.runs import ROW, Run, read_run, read_versioned, reading, write_run, write_table
 from corlbench.settings import build, describe
 
 SUBMISSION_FORMAT = 1
@@ -55,13 +55,8 @@ def read_submission(folder: Path) -> Submission:
     path, manifest = folder / "submission.json", None
     if path.exists() or folder.parent.name == "submissions":
         require_name(folder.resolve().name, "the submission's name")
-        with at(path):
-            try:
-                content = json.loads(path.read_text(encoding="utf-8-sig"))
-                require_known("it", content["format"], SUBMISSION_FORMAT)
-            except (OSError, json.JSONDecodeError, KeyError, TypeError) as error:
-                raise InputError(f"cannot be read ({summary(error)})") from None
-            manifest = build(Manifest, content)
+        with reading(path):
+            manifest = build(Manifest, read_versioned(path, SUBMISSION_FORMAT))
     return Submission(folder, read_run(folder), manifest)
 
 

@@ -1,7 +1,6 @@
 """returns.png: a curve by stage for each row of the leaderboard."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,16 +11,16 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.drawing import MAX_CURVES, add_legend, line, panels
 from corlbench.report.intervals import margin
 from corlbench.report.tables import Tables
-from corlbench.rows import Row, short_labels
+from corlbench.rows import short_labels
 from corlbench.settings import format_settings
 
 _MAX_STREAMS, _MAX_POINTS, _MAX_BOUNDARIES = 6, 100, 40
 _PROBES = {"probe_q": "Q on the probed data", "probe_v": "V on the probed data"}
 
 
-def plot_returns(tables: Tables, rows: Sequence[Row] | None = None) -> Figure | None:
+def plot_returns(tables: Tables) -> Figure | None:
     """Means over seeds with 95% intervals: a panel for each stream of a sweep, or for each probe."""
-    ranked, records = rows or tables.ranked, tables.run.records
+    ranked, records = tables.ranked, tables.run.records
     if not ranked:
         return None
     swept = [key for key in ranked[0].conditions if key.startswith("stream.")]

@@ -48,6 +48,7 @@ class D3rlpyAgent(cb.Agent):
 @attrs.frozen(kw_only=True)
 class D3rlpy(cb.SingleSeed):
     continues = True
+    discrete_actions = False
     search_space = cb.Algorithm.search_space
 
     hidden: tuple[int, ...] = attrs.field(default=(256, 256), validator=cb.positive)
@@ -63,11 +64,6 @@ class D3rlpy(cb.SingleSeed):
 
         structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
         return D3rlpyAgent(self.config(d3rlpy.algos, d3rlpy.models.VectorEncoderFactory(self.hidden)), setup)
-
-    def check(self, setup: cb.Setup) -> None:
-        super().check(setup)
-        if setup.spec.discrete:
-            raise cb.InputError(f"it needs continuous actions, and the stream has {setup.spec.action_space}")
 
     def cost(self, setup: cb.Setup) -> cb.Cost:
         return cb.Cost(stack=1, seconds=0.01 * setup.budget.updates_per_stage * setup.stages)
