@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.batch import Batch, pack, row_size
+from corlbench.engine.batch import Batch, pack
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.feed import Feed, checked
 from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.networks import flatten
+from corlbench.engine.networks import State, flatten
 from corlbench.engine.scaling import Scaler, complete
 from corlbench.engine.schedule import Role, Snapshot
-from corlbench.engine.strategy import defining, needs_of
+from corlbench.engine.strategy import StrategyState, defining, needs_of
 from corlbench.engine.update import Program, optimiser_at_rest, strategy_changes, with_prefix
-from corlbench.engine.views import StageView, inputs_of
+from corlbench.engine.views import PartView, StageView, inputs_of
 from corlbench.episodes import Array, Episodes
 from corlbench.protocols import Budget, Learner, Scaling, Setup, Stage
 from corlbench.seeding import random_generator
@@ -37,7 +37,7 @@ class EngineLearner(Learner):
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self._setup = setup
         self._program = Program(algorithm, setup)
-        self._memory = Memory(setup.seeds, row_size(setup.spec), setup.device)
+        self._memory = Memory(setup.seeds, setup.spec, setup.device)
         self._feed = Feed(algorithm, setup, self._memory)
         self._executor = Executor(self._program, setup, self._feed.inputs)
         self._set_scaling(setup.scaling)
@@ -126,22 +126,26 @@ class EngineLearner(Learner):
                 assign(state, copies | optimiser_at_rest(name, weights))
 
     def _end_stage(self) -> None:
-        diverged = self.diverged()
-        for position, seed in enumerate(self._setup.seeds):
-            state = of_seed(self._executor.state, position)
-            for name in self._program.parts if seed not in diverged else ():
-                for prefix, strategy in self._program.acting(name, "end_stage"):
-                    random = random_generator(seed, "end of stage", self._stage, name)
-                    stage = StageView(self._stage, self._memory.stage_rows, self._setup.spec, random)
-                    part = self._program.view(name, state)
-                    changes = strategy.end_stage(part, with_prefix(prefix, state), stage)
-                    assign(state, strategy_changes(prefix, state, changes))
+        diverged, pools = self.diverged(), self._pools()
+        for position, pool in enumerate(pools):
+            for name in self._program.parts if pool.seed not in diverged else ():
+                self._end_part(name, of_seed(self._executor.state, position), pool)
         needs = needs_of(self._setup.strategies)
         priorities = [
-            self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None
-            for pool in self._pools()
+            self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None for pool in pools
         ]
         self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._setup.budget)
+
+    def _end_part(self, name: str, state: State, pool: Pool) -> None:
+        def arguments(prefix: str) -> tuple[PartView, StrategyState, StageView]:
+            random = random_generator(pool.seed, "end of stage", self._stage, name)
+            stage = StageView(self._stage, pool, self._memory.stage_rows, self._setup.spec, random)
+            return self._program.view(name, state), with_prefix(prefix, state), stage
+
+        for prefix, strategy in self._program.acting(name, "settle"):
+            assign(state, {f"{name}/weights": strategy.settle(*arguments(prefix))})
+        for prefix, strategy in self._program.acting(name, "end_stage"):
+            assign(state, strategy_changes(prefix, state, strategy.end_stage(*arguments(prefix))))
 
     def _priorities(self, pool: Pool) -> Array:
         for strategy in defining("priorities", self._setup.strategies):

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from corlbench.engine.batch import Batch, row_size
 from corlbench.episodes import Array, Episodes, ranges
-from corlbench.protocols import Budget
+from corlbench.protocols import Budget, Spec
 from corlbench.seeding import random_generator
 
 
@@ -27,10 +28,20 @@ class Pool:
     returns: Array
     """Of the whole episode, in the environment's units, even if the memory holds only its start."""
     _q_of_rows: Callable[[], Array]
+    _read: Callable[[Array], Batch]
 
     @property
     def remembered(self) -> Array:
         return self.stages < self.current_stage
+
+    @property
+    def first_rows(self) -> Array:
+        """The number of each trajectory's first row."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    def batch(self, rows: Array) -> Batch:
+        """The rows with these numbers, on the processor."""
+        return self._read(rows)
 
     def per_row(self, values: Array) -> Array:
         """Repeat each trajectory's value for each of its rows."""
@@ -38,7 +49,7 @@ class Pool:
 
     def mean_q(self) -> Array:
         """The mean over each trajectory of the current critics' Q(s, a)."""
-        return np.add.reduceat(self._q_of_rows(), np.cumsum(self.lengths) - self.lengths) / self.lengths
+        return np.add.reduceat(self._q_of_rows(), self.first_rows) / self.lengths
 
     def lottery(self) -> Array:
         """A uniform number that stays with each trajectory. Keeping the highest is reservoir sampling."""
@@ -58,9 +69,9 @@ class Memory:
 
     _COLUMNS = ("starts", "stages", "numbers", "lengths", "returns")
 
-    def __init__(self, seeds: Sequence[int], row_size: int, device: str) -> None:
-        self.table = torch.empty(0, row_size, device=device)
-        self._seeds = seeds
+    def __init__(self, seeds: Sequence[int], spec: Spec, device: str) -> None:
+        self.table = torch.empty(0, row_size(spec), device=device)
+        self._seeds, self._spec = seeds, spec
         self._remembered_rows = 0
         nothing = {name: np.empty(0, np.float64 if name == "returns" else np.int64) for name in self._COLUMNS}
         self._kept = [nothing] * len(seeds)
@@ -91,9 +102,12 @@ class Memory:
             chunks = torch.from_numpy(self.row_numbers(position)).to(self.table.device).split(4096)
             return torch.cat([q(self.table[chunk]) for chunk in chunks]).double().cpu().numpy()
 
+        def read(rows: Array) -> Batch:
+            return Batch.unpack(self.table[torch.from_numpy(self.row_numbers(position)[rows])].cpu(), self._spec)
+
         columns = self._trajectories(position)
         del columns["starts"]
-        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_rows, **columns)
+        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_rows, read=read, **columns)
 
     def close_stage(self, priorities: Sequence[Array | None], budget: Budget) -> None:
         """Keep each seed's best trajectories (None keeps nothing), and drop every other row."""
@@ -133,6 +147,7 @@ def _select(trajectories: dict[str, Array], priorities: Array | None, budget: Bu
     lengths = np.zeros_like(trajectories["lengths"])
     if priorities is not None:
         order = np.argsort(-priorities, kind="stable")[: budget.memory_trajectories]
+        order = order[priorities[order] != -np.inf]
         ends = np.cumsum(trajectories["lengths"][order])
         if budget.memory_transitions is not None:
             ends = np.minimum(ends, budget.memory_transitions)

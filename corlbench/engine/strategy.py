@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 StrategyState = dict[str, Tensor]
 NEEDS = ("q", "memory", "memory_batch", "all_data")
-_HOOKS = ("restart", "penalty", "gradient", "priorities", "sampling_weights", "loss_weights")
+_HOOKS = ("restart", "penalty", "gradient", "settle", "priorities", "sampling_weights", "loss_weights")
 
 
 class Strategy:
@@ -63,12 +63,16 @@ class Strategy:
         """Changes to the state, given the unpenalised gradient and the step that the optimiser took."""
         raise NotImplementedError
 
+    def settle(self, part: PartView, state: StrategyState, stage: StageView) -> Tensor:
+        """Weights to end the stage with, and so to be scored on. The part's target and optimiser carry on."""
+        raise NotImplementedError
+
     def end_stage(self, part: PartView, state: StrategyState, stage: StageView) -> StrategyState:
         """Changes to the state when a stage ends."""
         return {}
 
     def priorities(self, pool: Pool) -> Array:
-        """A number per trajectory. The memory keeps the highest that fit the budget."""
+        """A number per trajectory. The memory keeps the highest that fit the budget, and none at -inf."""
         raise NotImplementedError
 
     def sampling_weights(self, pool: Pool) -> Array:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from corlbench.distributions import Distribution
 from corlbench.engine.batch import Batch
+from corlbench.engine.memory import Pool
 from corlbench.engine.networks import Nets, Network
 from corlbench.engine.schedule import Role
 from corlbench.nets import Critic, Value
@@ -106,6 +107,7 @@ class PartView:
 @attrs.frozen
 class StageView:
     index: int
+    pool: Pool
     _rows: Tensor
     _spec: Spec
     _random: np.random.Generator

@@ -54,7 +54,7 @@ def test_the_projection_is_a_distribution_and_no_corner_is_a_better_direction(we
 
 def test_the_strategy_shares_batches_by_stage_whatever_their_sizes():
     lengths = np.array([1, 3, 2, 6])
-    pool = cb.Pool(0, 3, np.array([1, 1, 2, 3]), np.array([0, 1, 0, 0]), lengths, np.zeros(4), None)
+    pool = cb.Pool(0, 3, np.array([1, 1, 2, 3]), np.array([0, 1, 0, 0]), lengths, np.zeros(4), None, None)
     shares = np.bincount(pool.per_row(pool.stages), Forecast().sampling_weights(pool))[1:]
     # A line through three points forecasts with (−2/3, 1/3, 4/3), whose nearest distribution is (0, 0, 1).
     assert shares.tolist() == pytest.approx([0, 0, 1], abs=1e-6)
