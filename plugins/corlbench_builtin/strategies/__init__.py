@@ -3,9 +3,11 @@
 import corlbench as cb
 from corlbench_builtin.strategies.agem import AGEM
 from corlbench_builtin.strategies.anchored import EWC, L2, MAS
+from corlbench_builtin.strategies.by_return import ReturnWeighted, TopEpisodes
 from corlbench_builtin.strategies.distillation import LwF, ReplayCloning
 from corlbench_builtin.strategies.forecast import Forecast
 from corlbench_builtin.strategies.path_integral import SI, RWalk
+from corlbench_builtin.strategies.ratchet import Ratchet
 from corlbench_builtin.strategies.references import Joint, Naive
 from corlbench_builtin.strategies.replay import Replay
 from corlbench_builtin.strategies.restarts import Scratch, ShrinkPerturb
@@ -26,6 +28,9 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "lwf": LwF,
         "shrink-perturb": ShrinkPerturb,
         "forecast": Forecast,
+        "return-weighted": ReturnWeighted,
+        "top-episodes": TopEpisodes,
+        "ratchet": Ratchet,
         "scratch": Scratch,
         "joint": Joint,
     }

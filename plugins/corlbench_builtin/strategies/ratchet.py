@@ -1,0 +1,43 @@
+import attrs
+import numpy as np
+from torch import Tensor
+
+import corlbench as cb
+from corlbench_builtin.strategies.verdict import Verdict, judge
+
+
+@attrs.frozen
+class Ratchet(cb.Strategy):
+    """Ours: take up better data alone, keep the policy through worse data, and pool what cannot be ranked."""
+
+    @property
+    def roles(self) -> tuple[cb.Role, ...]:
+        return ("actor",)
+
+    def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        weights = {
+            Verdict.BETTER: ~pool.remembered,
+            Verdict.WORSE: pool.remembered,
+            Verdict.DRIFTED: 0.5 ** (pool.current_stage - pool.stages),
+            Verdict.UNRANKED: np.ones(len(pool.stages)),
+        }
+        return pool.per_row(weights[judge(pool)])
+
+    def priorities(self, pool: cb.Pool) -> cb.Array:
+        # Drawn by lot: a memory of the best episodes would be lucky, and make equal data look worse.
+        offsets = {
+            Verdict.BETTER: np.where(pool.remembered, -np.inf, 0),
+            Verdict.WORSE: np.where(pool.remembered, 0, -np.inf),
+            Verdict.DRIFTED: pool.stages,
+            Verdict.UNRANKED: np.zeros(len(pool.stages)),
+        }
+        return pool.lottery() + offsets[judge(pool)]
+
+    def init(self, part: cb.PartView) -> cb.StrategyState:
+        return {"held": part.weights.clone()}
+
+    def settle(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> Tensor:
+        return state["held"] if judge(stage.pool) is Verdict.WORSE else part.weights
+
+    def end_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
+        return {"held": part.weights}

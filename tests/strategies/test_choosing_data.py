@@ -1,0 +1,123 @@
+"""Ratchet, and the baselines that go by return."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import corlbench as cb
+from corlbench.engine.batch import pack
+from corlbench.engine.memory import Memory
+from corlbench.engine.scaling import Scaler
+from corlbench_builtin.strategies.verdict import Verdict, judge, novelty, start_alike
+from helpers import SPEC, STRATEGIES, UNSCALED, algorithm, episodes, make_learner, train
+
+
+def data(reward=0.0, action=0.0, place=0.0, luck=0.1, count=30, seed=0):
+    """Episodes of ten steps near a place, from a behaviour that acts near one action."""
+    random = np.random.default_rng([seed, 1])
+    columns = {
+        "observations": place + 0.1 * random.normal(size=(11 * count, 3)),
+        "actions": action + 0.1 * random.normal(size=(10 * count, 2)),
+        "rewards": reward + luck * random.normal(size=10 * count),
+    }
+    return episodes([10] * count, **{name: column.astype(np.float32) for name, column in columns.items()})
+
+
+def pool_of(*stages):
+    """The last stage, after a memory of all the others."""
+    memory = Memory((0,), SPEC, "cpu")
+    for index, stage in enumerate(stages, 1):
+        if index > 1:
+            memory.close_stage([memory.pool(0, None).lottery()], cb.Budget())
+        memory.open_stage(index, stage, pack(stage, Scaler(SPEC, UNSCALED)))
+    return memory.pool(0, None)
+
+
+def remembered_stages(learner):
+    return set(learner.state_dict()["memory"]["kept"][0]["stages"].tolist())
+
+
+def mean_action(learner):
+    return learner.act(np.zeros((1, 1, 3), np.float32)).mean()
+
+
+@pytest.mark.parametrize(
+    ("new", "verdict"),
+    [
+        ({"reward": 1, "action": 0.5}, Verdict.BETTER),
+        ({"reward": -1, "action": 0.5}, Verdict.WORSE),
+        ({"reward": -1}, Verdict.DRIFTED),
+        ({"reward": 1}, Verdict.DRIFTED),
+        ({"action": 0.5}, Verdict.UNRANKED),
+        ({"action": 0.5, "luck": 10}, Verdict.UNRANKED),
+        ({"reward": -1, "action": 0.5, "place": 1}, Verdict.UNRANKED),
+        ({"reward": 1, "action": 0.5, "count": 1}, Verdict.BETTER),
+    ],
+)
+def test_verdicts(new, verdict):
+    assert judge(pool_of(data(), data(**new, seed=1))) is verdict
+
+
+def test_luck_alone_seldom_ranks_two_behaviours():
+    pools = (pool_of(data(luck=5, seed=seed), data(action=0.5, luck=5, seed=100 + seed)) for seed in range(100))
+    assert sum(judge(pool) is not Verdict.UNRANKED for pool in pools) <= 1
+
+
+@pytest.mark.parametrize("dimensions", [1, 17])
+def test_few_starts_from_one_distribution_are_alike(dimensions):
+    starts = torch.randn(300, 25, dimensions, generator=torch.Generator().manual_seed(0))
+    assert sum(not start_alike(own[:5], own[5:]) for own in starts) <= 9
+    assert not any(start_alike(own[:5], own[5:] + 5) for own in starts)
+    assert start_alike(torch.ones(1, dimensions), torch.ones(30, dimensions))
+
+
+def test_novelty_by_hand():
+    # 0 and 1 lie 10 and 9 from the others, and 2 and 1 from their own.
+    rows = torch.arange(4.0)[:, None]
+    assert novelty(rows, rows + 10) == pytest.approx(19 / 3)
+
+
+@given(st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=25), min_size=1, max_size=3), st.integers(-1, 1))
+def test_ratchet_has_rows_to_draw_and_keep_whatever_their_number(stages, reward):
+    paid = [np.full(sum(lengths), reward * index, np.float32) for index, lengths in enumerate(stages)]
+    pool = pool_of(*(episodes(own, seed, rewards=paid[seed]) for seed, own in enumerate(stages)))
+    weights, priorities = STRATEGIES["ratchet"]().sampling_weights(pool), STRATEGIES["ratchet"]().priorities(pool)
+    assert weights.sum() > 0 and (pool.per_row(np.isfinite(priorities)) == (weights > 0)).all()
+
+
+def test_ratchet_takes_up_better_data_at_once_and_is_unmoved_by_worse():
+    learner = make_learner(algorithm("bc", learning_rate=0.02), "ratchet", updates=100, memory=1000)
+    train(learner, data(0, -0.5))
+    good = train(learner, data(1, 0.5, seed=1), first=2)
+    assert mean_action(learner) == pytest.approx(0.5, abs=0.05)
+    assert remembered_stages(learner) == {2}  # though there is room for the first
+    held = train(learner, data(0, -0.5, seed=2), data(0.5, 0, seed=3), first=3)
+    assert torch.equal(held["actor/weights"], good["actor/weights"]) and remembered_stages(learner) == {2}
+    train(learner, data(2, -0.3, seed=4), first=5)
+    assert mean_action(learner) == pytest.approx(-0.3, abs=0.05)
+
+
+def test_ratchet_keeps_poor_data_from_elsewhere_and_the_latest_data_under_drift():
+    learners = [make_learner("bc", "ratchet", memory=300) for _ in range(2)]
+    train(learners[0], data(1), data(0, 0.5, place=1, seed=1))
+    train(learners[1], data(1), data(0, seed=1))
+    assert list(map(remembered_stages, learners)) == [{1, 2}, {2}]
+
+
+def paying(*returns):
+    return episodes([1] * len(returns), rewards=np.array(returns, np.float32))
+
+
+def test_return_weights_by_hand():
+    weights = STRATEGIES["return-weighted"]().sampling_weights(pool_of(paying(-30, 70), paying(60, 20)))
+    np.testing.assert_allclose(weights, np.exp([-10, 0, -1, -5]))
+    assert STRATEGIES["return-weighted"]().sampling_weights(pool_of(paying(3, 3))).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("returns", "chosen"), [((1, 9, 3, 7), [0, 1, 0, 1]), ((1, 9, 9, 9), [0, 1, 1, 1]), ((5,), [1])]
+)
+def test_the_top_half_of_episodes(returns, chosen):
+    assert STRATEGIES["top-episodes"](share=0.5).sampling_weights(pool_of(paying(*returns))).tolist() == chosen
