@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import corlbench as cb
-from corlbench_builtin.streams import maze
+from corlbench_builtin.streams import gamble, maze
 from corlbench_builtin.streams.datasets import DatasetStream
 from corlbench_builtin.streams.drift import DriftStream
 from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
 from corlbench_builtin.worlds import gymnasium_envs
 
+gamble.register()
 maze.register()
 gymnasium_envs.register()
 
