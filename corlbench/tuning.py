@@ -24,7 +24,8 @@ from corlbench.report.tables import Tables
 from corlbench.runs import write_table
 from corlbench.scenario.combinations import Combination, Table, Variant
 from corlbench.scenario.loading import Scenario, Source, copied, load
-from corlbench.settings import build, format_settings
+from corlbench.scenario.schema import ScenarioFile
+from corlbench.settings import build, format_settings, setting_names
 
 FIRST_SEED = 1_000_000
 """Beyond the most seeds that `--seeds` can ask for."""
@@ -140,6 +141,7 @@ def tune(
     scenario: Source,
     out: str | os.PathLike[str] | None = None,
     *,
+    also: Iterable[Source] = (),
     trials: int = 20,
     seeds: int = 3,
     algorithms: api.Entries = (),
@@ -151,17 +153,23 @@ def tune(
     slurm: bool | Mapping[str, Any] = False,
     progress: bool = True,
 ) -> Tuning:
-    """Tune every row of a scenario. `out` is a folder for the trials and tuned.toml, or a .toml file's own name."""
+    """Tune every row of a scenario. `out` is a folder for the trials and tuned.toml, or a .toml file's own name.
+
+    A trial's score is its mean over the scenario and those in `also`, whose own rows are ignored.
+    """
     require_extra("optuna", "tune")
     if min(trials, seeds) < 1:
         raise InputError("trials and seeds must each be at least 1")
     runner, registry = api.choose_runner(workers, slurm), Registry(plugins)
     device = api.device_for(device, remote=slurm is not False)
     base = load(scenario, registry, algorithms=algorithms, strategies=strategies, settings=set)
+    shared = {key: v for key, v in (set or {}).items() if key.partition(".")[0] in setting_names(ScenarioFile)}
+    tasks = [base, *(load(other, registry, settings=shared) for other in also)]
+    reported = {seed for task in tasks for seed in task.file.seed_list}
     target = Path(out or Path("results", f"{base.file.name}-tuning")).expanduser()
     folder, target = (target.with_suffix(""), target) if target.suffix == ".toml" else (target, target / "tuned.toml")
     _check_output(base, target)
-    own_seeds = list(itertools.islice((s for s in itertools.count(FIRST_SEED) if s not in base.file.seed_list), seeds))
+    own_seeds = list(itertools.islice((s for s in itertools.count(FIRST_SEED) if s not in reported), seeds))
     rows = {
         (c.algorithm, c.strategy): attrs.evolve(c, conditions=attrs.evolve(c.conditions, params={}))
         for c in base.combinations
@@ -169,7 +177,7 @@ def tune(
     studies = [_Study(combination) for combination in rows.values()]
     ranking = [name for name, metric in base.metrics.items() if metric.ranks and metric.reference is None][:1]
 
-    def scenario_of(pairs: list[Table]) -> Scenario:
+    def scenario_of(task: Scenario, pairs: list[Table]) -> Scenario:
         distinct = list({digest(pair): pair for pair in pairs}.values())
         changes = {
             "algorithms": [],
@@ -178,24 +186,28 @@ def tune(
             "metrics": ranking or ["lst"],
             "loggers": [],
         }
-        return attrs.evolve(load(base.table | changes, registry, folder=base.folder), origin=base.origin)
+        return attrs.evolve(load(task.table | changes, registry, folder=task.folder), origin=task.origin)
 
-    for study in studies:
+    for task, study in itertools.product(tasks, studies):
         for pair in study.extremes():
             try:
-                scenario_of([pair])
+                scenario_of(task, [pair])
             except InputError as error:
                 cause = str(error).removeprefix("scenario: pairs: item 1: ")
-                raise InputError(f"{base.origin}: {study.label}: tune: {cause}") from None
+                raise InputError(f"{task.origin}: {study.label}: tune: {cause}") from None
     history = []
     with progress_bars(progress) as report:
         for trial in range(1, trials + 1):
             report("Trials", trial - 1, trials)
             asked = [study.ask() for study in studies]
-            plan = Plan(scenario_of(asked), device, repeats=trials)
-            tables = Tables(api.gather(plan, folder, api.train(plan, folder, runner, report)), plan.scenario.metrics)
+            plans = [Plan(scenario_of(task, asked), device, repeats=trials) for task in tasks]
+            scored = [
+                Tables(api.gather(plan, folder, api.train(plan, folder, runner, report)), plan.scenario.metrics)
+                for plan in plans
+            ]
+            tables = scored[0]
             for study, pair in zip(studies, asked, strict=True):
-                merit = _merit(tables, pair)
+                merit = sum(_merit(own, pair) for own in scored) / len(scored)
                 study.tell(pair, merit)
                 value = merit if tables.metrics[tables.ranking].higher_is_better else -merit
                 history.append((study.label, trial, format_settings(_stated(pair)), value))
@@ -205,7 +217,8 @@ def tune(
                 write_table(frame, folder / "trials.csv")
         report("Trials", trials, trials)
     best = [study.tried[study.best][1] for study in studies]
-    about = f"{_HEADER}: {trials} trials for each row, by {tables.ranking} on the seeds {own_seeds}.\n"
+    across = f" of {' and '.join(task.file.name for task in tasks)}" * (len(tasks) > 1)
+    about = f"{_HEADER}: {trials} trials for each row, by {tables.ranking} on the seeds {own_seeds}{across}.\n"
     tuned = _relocated(base.table, base.folder, target.parent) | {"pairs": list({digest(p): p for p in best}.values())}
     write_text(target, about + tomli_w.dumps(tuned))
     return Tuning(target, frame)

@@ -42,6 +42,7 @@ class Setting(cb.Learner):
 
 @attrs.frozen
 class Echo(cb.Stream):
+    factor: float = 1
     spec = cb.Spec(*[cb.make_env("Pendulum-v1").action_space] * 2)
 
     def __len__(self):
@@ -51,7 +52,7 @@ class Echo(cb.Stream):
         return cb.Stage(index, None)
 
     def evaluate(self, index, policy, episodes):
-        return {"return": policy.act(np.zeros(len(policy.seeds)))}
+        return {"return": self.factor * policy.act(np.zeros(len(policy.seeds)))}
 
 
 class Plugin:
@@ -82,6 +83,16 @@ def test_each_row_gets_the_same_trials_on_other_seeds_and_the_output_runs(tmp_pa
     results = cb.run(tuned.scenario, tmp_path / "final", **OPTIONS)
     assert results.leaderboard["params"].tolist() == [f"x={best[0]}", "x=2"]
     assert set(results.scores["seed"]) == {0, 1_000_000}
+
+
+def test_other_scenarios_have_an_equal_say_and_their_seeds_are_avoided(tmp_path):
+    TRAINED.clear()
+    contrary = {"seeds": [1_000_001], "algorithms": ["dial"], "stream": {"kind": "echo", "factor": -3}}
+    tuned = cb.tune(SCENARIO, tmp_path, also=[contrary], trials=8, seeds=1, algorithms=["other"], **OPTIONS)
+    # The mean of −1 and 3 times (log10 x − 1)² is highest at the x that is worst on the first scenario alone.
+    assert tuned.trials.query("params == 'x=1'")["lst"].unique().tolist() == [1]
+    assert tuned.trials.query("best")[["trial", "lst"]].to_numpy().tolist() == [[1, 4]]
+    assert {seeds for _, seeds in TRAINED} == {(1_000_002,)}
 
 
 def test_tuning_resumes_without_training_a_trial_again(tmp_path):

@@ -15,6 +15,10 @@ def tune(
         Path | None,
         typer.Option(metavar="DIR|FILE.toml", help="Where trials go and resume from. [default: results/NAME-tuning]"),
     ] = None,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SCENARIO", help="Score each trial on this one too, for one setting that suits all."),
+    ] = None,
     trials: Annotated[int, typer.Option(min=1, help="For each row. The first is the row as it stands.")] = 20,
     seeds: Annotated[
         int, typer.Option(min=1, metavar="N", help="For each trial. They are never the reported ones.")
@@ -36,6 +40,7 @@ def tune(
         tuned = tuning.tune(
             scenario,
             out,
+            also=also or (),
             trials=trials,
             seeds=seeds,
             algorithms=algorithms or (),
