@@ -99,6 +99,18 @@ def test_ratchet_takes_up_better_data_at_once_and_is_unmoved_by_worse():
     assert mean_action(learner) == pytest.approx(-0.3, abs=0.05)
 
 
+@pytest.mark.parametrize(("averaging", "shares"), [(0, [0, 0, 1]), (0.5, [1 / 6, 2 / 6, 3 / 6]), (1, [1 / 3] * 3)])
+def test_a_stage_ends_on_a_mean_of_its_actors(averaging, shares):
+    def trained(strategy, updates):
+        learner = make_learner(algorithm("bc", learning_rate=0.1), strategy, updates=updates)
+        return train(learner, data())["actor/weights"][0]
+
+    path = torch.stack([trained("naive", updates) for updates in (1, 2, 3)])
+    torch.testing.assert_close(
+        trained(STRATEGIES["ratchet"](averaging=averaging), 3), torch.tensor(shares).float() @ path
+    )
+
+
 def test_ratchet_keeps_poor_data_from_elsewhere_and_the_latest_data_under_drift():
     learners = [make_learner("bc", "ratchet", memory=300) for _ in range(2)]
     train(learners[0], data(1), data(0, 0.5, place=1, seed=1))

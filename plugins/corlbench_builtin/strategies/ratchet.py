@@ -1,14 +1,18 @@
 import attrs
 import numpy as np
+import torch
 from torch import Tensor
 
 import corlbench as cb
 from corlbench_builtin.strategies.verdict import Verdict, judge
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Ratchet(cb.Strategy):
     """Ours: take up better data alone, keep the policy through worse data, and pool what cannot be ranked."""
+
+    averaging: float = attrs.field(default=0.5, validator=cb.between(0, 1))
+    """A stage ends on a mean of its actors. 0 takes the last alone, 1 weighs all alike, and 0.5 weighs by time."""
 
     @property
     def roles(self) -> tuple[cb.Role, ...]:
@@ -34,10 +38,17 @@ class Ratchet(cb.Strategy):
         return pool.lottery() + offsets[judge(pool)]
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
-        return {"held": part.weights.clone()}
+        return {"held": part.weights.clone(), "mean": part.weights.clone(), "steps": part.weights.new_zeros(())}
+
+    def after_step(
+        self, part: cb.PartView, state: cb.StrategyState, gradient: Tensor, change: Tensor
+    ) -> cb.StrategyState:
+        # The mean's span grows with the stage, so that one setting suits any budget.
+        rate = 1 / (1 + self.averaging * state["steps"])
+        return {"mean": state["mean"] + rate * (part.weights + change - state["mean"]), "steps": state["steps"] + 1}
 
     def settle(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> Tensor:
-        return state["held"] if judge(stage.pool) is Verdict.WORSE else part.weights
+        return state["held" if judge(stage.pool) is Verdict.WORSE else "mean"]
 
     def end_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
-        return {"held": part.weights}
+        return {"held": part.weights, "steps": torch.zeros_like(state["steps"])}
