@@ -10,7 +10,7 @@ import corlbench as cb
 from corlbench.engine.batch import pack
 from corlbench.engine.memory import Memory
 from corlbench.engine.scaling import Scaler
-from corlbench_builtin.strategies.verdict import Verdict, judge, novelty, start_alike
+from corlbench_builtin.strategies.verdict import LEAST_NOVELTY, Verdict, judge, novelty, start_alike
 from helpers import SPEC, STRATEGIES, UNSCALED, algorithm, episodes, make_learner, train
 
 
@@ -74,9 +74,21 @@ def test_few_starts_from_one_distribution_are_alike(dimensions):
 
 
 def test_novelty_by_hand():
-    # 0 and 1 lie 10 and 9 from the others, and 2 and 1 from their own.
-    rows = torch.arange(4.0)[:, None]
-    assert novelty(rows, rows + 10) == pytest.approx(19 / 3)
+    def batch(observations, actions):
+        return cb.Batch(*(torch.tensor(column).float()[:, None] for column in (observations, actions, *[actions] * 4)))
+
+    # The states 0 and 1 lie 10 and 9 from the other side's, and 2 and 1 from their own.
+    assert novelty(batch([0, 1, 2, 3], [0] * 4), batch([10, 11, 12, 13], [0] * 4)) == pytest.approx(19 / 3)
+    # The action 0 is guessed as 3 by the other side and as 1 by its own.
+    assert novelty(batch([0, 1, 2, 3], [0, 0, 1, 1]), batch([0, 1, 2, 3], [3] * 4)) == pytest.approx(9)
+
+
+def test_a_new_behaviour_shows_among_a_hundred_observations_of_noise():
+    def batch(action):
+        rows = torch.randn(500, 101, generator=torch.Generator().manual_seed(int(action)))
+        return cb.Batch(rows[:, 1:], action + rows[:, :1] / 2, *[rows[:, 0]] * 4)
+
+    assert novelty(batch(0), batch(1)) > LEAST_NOVELTY
 
 
 @given(st.lists(st.lists(st.integers(1, 4), min_size=1, max_size=25), min_size=1, max_size=3), st.integers(-1, 1))

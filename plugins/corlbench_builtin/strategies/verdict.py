@@ -4,6 +4,7 @@ Whole datasets are compared, not episodes, so that luck averages out.
 """
 
 import enum
+import itertools
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ LEAST_NOVELTY = 1.75
 """Of another behaviour's rows. One behaviour under gradual drift stays below it."""
 _STARTS, _ROWS = 256, 2048
 """At most this many from each side are looked at."""
+_NEIGHBOURS = 5
 _TINY = 1e-6
 
 
@@ -44,8 +46,7 @@ def judge(pool: cb.Pool) -> Verdict:
         return Verdict.UNRANKED
     count = min(_ROWS, *(pool.lengths[side].sum() for side in sides))
     batches = (pool.batch(_spread(np.flatnonzero(pool.per_row(side)), count)) for side in sides)
-    old_rows, new_rows = (torch.cat([batch.observation, batch.action], 1) for batch in batches)
-    if count > 1 and max(novelty(old_rows, new_rows), novelty(new_rows, old_rows)) < LEAST_NOVELTY:
+    if count > 1 and max(novelty(*pair) for pair in itertools.permutations(batches)) < LEAST_NOVELTY:
         return Verdict.DRIFTED
     return Verdict.BETTER if win_rate > 0.5 else Verdict.WORSE
 
@@ -59,14 +60,27 @@ def start_alike(old: Tensor, new: Tensor) -> bool:
     return bool(between <= within * (1 + max(0.1, chance)) + _TINY)
 
 
-def novelty(rows: Tensor, others: Tensor) -> float:
-    """How many times further the rows are from the nearest of the others than from the nearest of their own.
+def novelty(batch: cb.Batch, other: cb.Batch) -> float:
+    """How many times worse the other side explains a batch's rows than its own side does, by either measure.
 
-    Their own come from the later half, which is other episodes: a row's next step is always near.
+    Its own side is its later half, which is other episodes: a row's next step is always near.
     """
-    half = len(rows) // 2
-    across, within = (torch.cdist(rows[:half], among).amin(1).mean().item() for among in (others[:half], rows[half:]))
-    return float((across + _TINY) / (within + _TINY))
+    half = len(batch.reward) // 2
+    rows = batch.observation[:half], batch.action[:half]
+    across = _misfits(*rows, other.observation[:half], other.action[:half])
+    within = _misfits(*rows, batch.observation[half:], batch.action[half:])
+    return float(((across + _TINY) / (within + _TINY)).max())
+
+
+def _misfits(observations: Tensor, actions: Tensor, known_observations: Tensor, known_actions: Tensor) -> Tensor:
+    """The distance to the nearest known row, and the squared error of guessing actions from the nearest states.
+
+    Many observations drown the first, and noisy actions the second.
+    """
+    apart = torch.cdist(observations, known_observations)
+    distances = torch.hypot(apart, torch.cdist(actions, known_actions)).amin(1)
+    guesses = known_actions[apart.topk(min(_NEIGHBOURS, len(known_actions)), largest=False).indices].mean(1)
+    return torch.stack([distances.mean(), (guesses - actions).square().mean()])
 
 
 def _spread(rows: cb.Array, most: int) -> cb.Array:
