@@ -1,6 +1,7 @@
 """The loop that both papers share: take a stage, learn from it, evaluate, and save along the way."""
 
 import contextlib
+import gc
 import itertools
 import time
 import traceback
@@ -145,6 +146,8 @@ class _Training:
         progress, now = self._progress, time.monotonic()
         if now >= self._next_report:
             self._next_report = now + REPORT_SECONDS
+            # Python counts objects, not bytes, so gigabytes of arrays can wait in a learner's few dead cycles.
+            gc.collect(1)
             progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
             try:
                 self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))

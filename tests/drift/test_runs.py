@@ -1,5 +1,7 @@
+import gc
 import itertools
 import math
+import weakref
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 
 import corlbench as cb
 from corlbench.runner import training
-from corlbench_builtin.drift import corlbench_algorithms
+from corlbench_builtin.drift import corlbench_algorithms, prognosticator
 from corlbench_builtin.metrics import drift
 
 METHODS = corlbench_algorithms()
@@ -18,6 +20,26 @@ CARTPOLE = {"kind": "drift", "env": "CartPole-v1", "drift": [{"parameter": "leng
 
 def run(out, scenario="recommender", **options):
     return cb.run(scenario, out, workers=1, progress=False, **options)
+
+
+def test_an_updates_arrays_do_not_wait_for_pythons_collector(tmp_path, monkeypatch):
+    alive, counts = weakref.WeakSet(), []
+
+    class Counted(prognosticator.Likelihood):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.cycle = self
+            alive.add(self)
+            counts.append(len(alive))
+
+    monkeypatch.setattr(prognosticator, "Likelihood", Counted)
+    monkeypatch.setattr(training, "REPORT_SECONDS", 0)
+    gc.disable()
+    try:
+        run(tmp_path, algorithms=["onpg"], seeds=1, set={"stream.episodes": 50})
+    finally:
+        gc.enable()
+    assert counts == [1] * 10
 
 
 def test_prognosticator_beats_both_baselines_and_lands_near_the_published_regret(tmp_path):
