@@ -8,6 +8,7 @@ import pytest
 
 import corlbench as cb
 from corlbench.registry import Registry
+from corlbench.runs import read_about
 from corlbench.scenario.loading import load
 from helpers import PENDULUM, command
 from log_helpers import table
@@ -79,6 +80,17 @@ def test_from_a_log_to_a_policy(tmp_path, monkeypatch):
     names = {}
     exec(*examples("logs.md", "python"), names)
     assert names["action"].shape == (1,) and Path("policy.pt2").exists() and Path("policy.onnx").exists()
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("leaderboard/submissions/*")), ids=lambda folder: folder.name)
+def test_a_submission_named_after_a_scenario_has_its_rows(folder):
+    """So that leaderboard/regenerate gives the published board."""
+    registry = Registry()
+    if folder.name not in registry.entries["scenario"]:
+        pytest.skip("someone else's")
+    scenario, about = load(folder.name, registry), read_about(folder)
+    assert {row.names for row in about.rows} == {combination.row.names for combination in scenario.combinations}
+    assert about.scenario["training"] == scenario.file.training
 
 
 def test_links_lead_somewhere():

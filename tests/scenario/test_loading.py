@@ -162,7 +162,7 @@ def test_every_shipped_scenario_can_be_planned(name, monkeypatch):
     monkeypatch.setattr("corlbench.engine.hardware.memory_bytes", lambda device: 2**40)
     monkeypatch.setattr(cb.Algorithm, "cost", lambda self, setup: cb.Cost())
     plan = api.make_plan(name, (), (), None, None, "cpu", ())
-    assert plan.scenario.file.name == name and plan.scenario.file.description
+    assert plan.scenario.file.name == name.removesuffix("-table1") and plan.scenario.file.description
 
 
 def test_the_letter_case_of_names_does_not_matter(write):
