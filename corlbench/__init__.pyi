@@ -2,6 +2,7 @@ from .api import run
 from .data.generate import GeneratedData
 from .data.minari_io import MinariData
 from .data.minari_reading import read_minari
+from .data.origin import require_same_task
 from .deploy.loading import load_policy
 from .deploy.policy import TrainedPolicy
 from .distributions import Categorical, Distribution, Gaussian
@@ -16,7 +17,7 @@ from .episodes import Array, Episodes, Rollouts
 from .errors import InputError, at, require_extra, unknown
 from .forecasting import Forecaster, Weigh, scaled_times
 from .hookspecs import hookimpl
-from .logs.fitting import aligned, complete_spec, fitted
+from .logs.fitting import aligned, box_between, complete_spec, fitted, share_outside
 from .logs.hdf5 import DatasetReader, hdf5_arrays, open_hdf5
 from .logs.log import Log
 from .logs.reader import Deferred, Reader, Table, require_room
@@ -117,6 +118,7 @@ __all__ = [
     "aligned",
     "at",
     "between",
+    "box_between",
     "complete_spec",
     "fitted",
     "hdf5_arrays",
@@ -132,10 +134,12 @@ __all__ = [
     "read_minari",
     "require_extra",
     "require_room",
+    "require_same_task",
     "run",
     "scaled_times",
     "serialise_space",
     "set_physics",
+    "share_outside",
     "stage_returns",
     "tune",
     "unknown",

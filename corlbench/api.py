@@ -1,6 +1,7 @@
 """`corlbench.run`, which the command line also goes through."""
 
 import functools
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,12 +10,12 @@ from typing import Any
 
 from corlbench.engine.hardware import choose_device
 from corlbench.errors import InputError
-from corlbench.files import lock, require_writable
+from corlbench.files import require_writable
 from corlbench.plan.jobs import Plan
 from corlbench.progress import progress_bars
 from corlbench.protocols import Progress
 from corlbench.registry import Registry
-from corlbench.report.outputs import Results, write_outputs
+from corlbench.report.outputs import Results, output_names, results_folder, write_outputs
 from corlbench.runner.environment import describe_environment
 from corlbench.runner.execution import Raised, Runner, execute
 from corlbench.runner.slurm import SlurmRunner
@@ -98,9 +99,11 @@ def train(plan: Plan, folder: Path, runner: Runner, progress: Progress, shard: t
     require_writable(folder)
     plan.prepare(progress)
     store = Store(folder.resolve())
-    return execute(
-        plan.jobs({key: store.cells(key).keys() for key in plan.keys.values()}, shard), store, runner, progress
-    )
+    finished = {key: store.cells(key).keys() for key in plan.keys.values()}
+    for key, seeds in finished.items():
+        for fault in store.faults(key) if set(plan.scenario.file.seed_list) - seeds else ():
+            logging.getLogger("corlbench").warning("%s, so its seeds are trained again.", fault)
+    return execute(plan.jobs(finished, shard), store, runner, progress)
 
 
 def gather(plan: Plan, folder: Path, raised: Raised) -> Run:
@@ -114,8 +117,10 @@ def gather(plan: Plan, folder: Path, raised: Raised) -> Run:
 
 
 def carry_out(plan: Plan, folder: Path, runner: Runner, show_progress: bool, shard: tuple[int, int]) -> Results:
+    owned = results_folder(folder, plan.scenario.inputs)
+    owned.require(output_names(plan.outlines()))
     with progress_bars(show_progress) as progress:
         raised = train(plan, folder, runner, progress, shard)
     # Gathered under the lock, so that the last of several shards in one folder writes them all.
-    with lock(folder / "outputs"):
-        return write_outputs(gather(plan, folder, raised), plan.scenario.metrics, folder)
+    with owned.lock():
+        return write_outputs(gather(plan, folder, raised), plan.scenario.metrics, owned)

@@ -12,7 +12,7 @@ import torch
 from corlbench import __version__
 from corlbench.data.behaviour import Behaviour, BehaviourPolicy, roll_out, uniform_behaviour
 from corlbench.engine.algorithm import Algorithm
-from corlbench.engine.batch import pack, row_size
+from corlbench.engine.batch import RawRows, row_size, scaled_table
 from corlbench.engine.executor import Executor
 from corlbench.engine.feed import input_buffers
 from corlbench.engine.hardware import one_core
@@ -86,7 +86,7 @@ class _Trainer:
         with at(f"cannot train a policy for {settings.env}"):
             if not all(isinstance(space, gym.spaces.Box) for space in attrs.astuple(self._spec)[:2]):
                 raise InputError("it needs Box observations and actions")
-            self._scaler = Scaler(self._spec, Scaling())
+            self._scaler = Scaler(self._spec, Scaling(observation_mean=0, observation_std=1, reward_scale=1))
         setup = Setup(spec=self._spec, seeds=(settings.seed,), mode="compiled")
         self._executor = Executor(Program(algorithm, setup), setup, input_buffers(algorithm, setup))
         self._table = torch.empty(settings.steps, row_size(self._spec))
@@ -122,7 +122,8 @@ class _Trainer:
             observations.append(observation)
             rewards.append(reward)
         piece = Episodes.single(np.array(observations), np.array(actions), np.array(rewards), terminated)
-        self._table[self.steps : self.steps + len(actions)] = pack(piece, self._scaler)
+        rows = scaled_table([RawRows(piece, self._spec)], self._spec, self._scaler)
+        self._table[self.steps : self.steps + len(actions)] = rows
         self.steps += len(actions)
         self._observation = self._env.reset()[0] if terminated or truncated else observations[-1]
 

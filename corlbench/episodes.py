@@ -11,6 +11,13 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+def as_floats(values: Any) -> Array:
+    """As float32 if their type fits in that, and otherwise as float64. They are rounded only once they are scaled."""
+    values = np.asarray(values)
+    fits = values.dtype.kind in "biuf" and np.can_cast(values.dtype, np.float32)
+    return values.astype(np.float32 if fits else np.float64, copy=False)
+
+
 def ranges(starts: Array, lengths: Array) -> Array:
     """The numbers from each start to just before start + length, one run after another."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -10,13 +10,18 @@ class InputError(ValueError):
     """A fault that the user can mend. The command line prints it without a traceback and exits with 2."""
 
 
+class DamagedFile(InputError):
+    """A stored file is not as it was written."""
+
+
 @contextmanager
 def at(place: object) -> Iterator[None]:
     """Prefix any InputError with the place it concerns. Places nest from the file inwards."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from error.__cause__
+        kind = DamagedFile if isinstance(error, DamagedFile) else InputError
+        raise kind(f"{place}: {error}") from error.__cause__
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

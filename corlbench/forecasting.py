@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +16,9 @@ Weigh = Callable[[Tensor], Tensor]
 
 class Forecaster(abc.ABC):
     """A forecast that is a weighted sum of past observations. Subclass it with attrs."""
+
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
 
     @property
     def unknowns(self) -> int:

@@ -10,14 +10,14 @@ import attrs
 import pandas as pd
 
 from corlbench.errors import InputError, at
-from corlbench.files import lock, require_writable
 from corlbench.protocols import Metric
 from corlbench.registry import Registry
-from corlbench.report.outputs import Results, write_outputs
+from corlbench.report.outputs import Results, output_names, results_folder, write_outputs
 from corlbench.report.tables import Tables
 from corlbench.rows import Row
-from corlbench.runs import ROW, Run, read_run
+from corlbench.runs import Run, read_run
 from corlbench.store import Store
+from corlbench.table_files import ROW
 
 Folder = str | os.PathLike[str]
 
@@ -25,18 +25,22 @@ Folder = str | os.PathLike[str]
 def merge(folders: Sequence[Folder], out: Folder, plugins: Iterable[object] = ()) -> Results:
     """Join the folders of one scenario, such as its shards, into `out`. A run there goes on from all their cells."""
     out = Path(out).expanduser()
-    runs = _read_all([*folders, *[out] * (out / "run.json").exists()])
+    owned = results_folder(out)
+    owned.require(["run.json"])
+    runs = _read_all([*folders, out] if (out / "run.json").exists() else folders)
     if len(groups := _comparable(runs)) > 1:
         first, second = (next(iter(group)) for group in groups[:2])
-        raise InputError(f"{first} and {second} differ in scenario, stream or budget. `corlbench report` takes both")
+        raise InputError(
+            f"{first} and {second} differ in scenario, stream or budget, or in protocol. `corlbench report` takes both"
+        )
     merged = join(runs)
     metrics = find_metrics(merged.about.scenario["metrics"], Registry(plugins, only="metrics"))
-    require_writable(out)
+    owned.require(output_names(merged.about.rows))
     for folder, run in runs.items():
         for row in run.about.rows:
             Store(out).copy_from(Store(folder), row.facts.key)
-    with lock(out / "outputs"):
-        return write_outputs(merged, metrics, out)
+    with owned.lock():
+        return write_outputs(merged, metrics, owned)
 
 
 def make_report(

@@ -24,11 +24,14 @@ _nominal: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDic
 
 
 def set_physics(env: gym.Env[Any, Any], physics: Physics) -> None:
-    """Call it before `reset`. Parameters are mass, friction, gravity and motor in MuJoCo, and attributes elsewhere."""
-    if not physics:
-        return
+    """Call it before `reset`. Parameters are mass, friction, gravity and motor in MuJoCo, and attributes elsewhere.
+
+    Those left out go back to their nominal values.
+    """
     raw: Any = env.unwrapped  # an attribute set on a wrapper changes nothing
     nominal = _nominal.setdefault(raw, {})
+    if not (physics := {**dict.fromkeys(nominal, 1), **physics}):
+        return
     if isinstance(getattr(raw, "model", None), mujoco.MjModel):
         _scale_model(raw.model, physics, nominal)
     else:

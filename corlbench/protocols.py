@@ -40,6 +40,8 @@ class Spec:
     """Whether stages are `Rollouts` of the learner's own policy, as opposed to fixed `Episodes`."""
     horizon: int | None = None
     """The most steps in an episode, where known. `Rollouts` are padded to it."""
+    action_limits: gym.spaces.Box | None = None
+    """Where the bounds of `action_space` are only the first stage's range: how far later stages may go."""
 
     @property
     def observation_size(self) -> int:
@@ -73,7 +75,7 @@ class Budget:
 
 @attrs.frozen(kw_only=True)
 class Scaling:
-    """Scales that hold for a whole stream. Those left out are measured on its first stage."""
+    """Scales that hold for a whole stream. Those left out follow the data."""
 
     observation_mean: float | tuple[float, ...] | None = None
     observation_std: float | tuple[float, ...] | None = attrs.field(default=None, validator=positive)
@@ -122,6 +124,11 @@ class Learner(abc.ABC):
         """Spent so far on one-off work such as compiling. Whichever row comes first pays it, so no row is charged."""
         return 0.0
 
+    @property
+    def fell_back_to(self) -> Mode | None:
+        """The mode that it trained in, if it could not use the setup's."""
+        return None
+
     @abc.abstractmethod
     def learn(self, stage: Stage) -> Iterable[int] | None:
         """Train on a stage.
@@ -160,8 +167,12 @@ class Learner(abc.ABC):
 class Method(abc.ABC):
     """The settings of a learning method: what `corlbench_algorithms` registers. Subclass it with attrs."""
 
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
     continues: ClassVar[bool] = False
     """Whether its learners take no notice of `Setup.stages`, so that a finished run can go on to a new stage."""
+    reward_centre: ClassVar[float] = 0.0
+    """Where the middle of the scaled rewards is put, while no episode terminates and so any offset will do."""
     search_space: ClassVar[Mapping[str, Any]] = {}
     """What `corlbench tune` varies unless the scenario says: lists of choices, or `log_range` and the like."""
 
@@ -194,6 +205,9 @@ class Policy:
 class Stream(abc.ABC):
     """A kind of stream. Subclass it with attrs: its fields are the keys of a scenario's [stream] table."""
 
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
+
     @abc.abstractmethod
     def __len__(self) -> int: ...
 
@@ -216,6 +230,12 @@ class Stream(abc.ABC):
     def columns(self) -> Sequence[str] | None:
         """The names that `evaluate` gives, so that a metric which needs others is refused beforehand."""
         return None
+
+    @property
+    def environments(self) -> Sequence[str]:
+        """The ids of the Gymnasium environments that it uses. Their code and settings are part of every key."""
+        env = getattr(self, "env", None)
+        return [env] if isinstance(env, str) else []
 
     def located(self, folder: Path) -> Self:
         """This stream with its relative paths taken from the scenario file's folder."""

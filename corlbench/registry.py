@@ -3,6 +3,7 @@
 import importlib.metadata
 import logging
 import pkgutil
+import re
 import sys
 import types
 from collections.abc import Collection, Iterable, Mapping
@@ -15,6 +16,7 @@ import pluggy
 
 from corlbench import hookspecs
 from corlbench.errors import InputError, summary, unknown
+from corlbench.fingerprint.sources import ModuleSource, execute
 from corlbench.names import require_name
 
 log = logging.getLogger("corlbench")
@@ -65,7 +67,7 @@ class Registry:
         for plugin in extra:
             owner = str(plugin) if isinstance(plugin, str | Path) else getattr(plugin, "__name__", repr(plugin))
             try:
-                offered = _offerings(_import_file(Path(plugin)) if isinstance(plugin, str | Path) else plugin)
+                offered = _offerings_of_file(Path(plugin)) if isinstance(plugin, str | Path) else _offerings(plugin)
             except Exception as error:
                 raise InputError(f"plugin {owner}: {_problem(error)}") from None
             self._add(owner, offered)
@@ -140,13 +142,21 @@ def _kind(hook: str, name: object, value: object) -> str:
     raise InputError(f"{hook} gave {value!r} for {name!r}, which must be {' or '.join(expected)}")
 
 
+def _offerings_of_file(path: Path) -> list[tuple[str, str, object]]:
+    """A file needs no hook if it registers Gymnasium environments."""
+    module = _import_file(path)
+    has_hooks = any(name.startswith("corlbench_") for name in vars(module))
+    if not has_hooks and re.search(rb"\bregister\(", path.read_bytes()):
+        return []
+    return _offerings(module)
+
+
 def _import_file(path: Path) -> types.ModuleType:
     if not path.is_file():
         raise InputError("no such file")
     module = types.ModuleType(f"corlbench_plugin_{path.stem}")
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module
-    # Compiled here, because cached bytecode misses an edit made within the same second.
-    exec(compile(path.read_bytes(), module.__file__, "exec"), module.__dict__)
+    execute(module, ModuleSource(module.__name__, path.resolve(), path.read_bytes()))
     cloudpickle.register_pickle_by_value(module)  # workers cannot import it
     return module

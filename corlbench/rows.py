@@ -28,6 +28,16 @@ class Facts:
     reference: tuple[float, ...] | None = None
     stage_weights: tuple[float, ...] | None = None
 
+    @property
+    def protocol(self) -> int:
+        return self.identity.get("protocol", 1)
+
+    @property
+    def simulators(self) -> list[str]:
+        """As pip takes them."""
+        environments = self.identity["stream"].get("environments", ())
+        return sorted({environment["simulator"] for environment in environments if "simulator" in environment})
+
 
 @attrs.frozen(kw_only=True, eq=False)
 class Row:
@@ -66,7 +76,10 @@ class Row:
 def board_of(scenario: Mapping[str, Any], identity: Mapping[str, Any], reference: Sequence[float] | None) -> str:
     """A hash of what must be equal for two rows to be compared."""
     stream = [_portable(identity["stream"]["data"]), reference, identity["scaling"], identity["evaluation"]["episodes"]]
-    return digest([scenario["name"], stream, identity["budget"], scenario["training"]])[:8]
+    shared = [scenario["name"], stream, identity["budget"], scenario["training"]]
+    if "protocol" in identity:  # rows of protocol 1 do not state it, and keep their boards
+        shared += [identity["protocol"], {key: value for key, value in identity["stream"].items() if key != "data"}]
+    return digest(shared)[:8]
 
 
 def _portable(data: Any) -> Any:

@@ -1,6 +1,6 @@
 """A run as it stands on disk: run.json, cells.csv and the records. Reports need nothing else."""
 
-import contextlib
+import gzip
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,19 +10,17 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyarrow import csv
 
-from corlbench.errors import InputError, at, require_known, summary
-from corlbench.files import atomic, write_text
+from corlbench.errors import DamagedFile, InputError, require_known
+from corlbench.files import checksum
 from corlbench.names import require_name
 from corlbench.rows import Row
 from corlbench.settings import build, describe
 from corlbench.store import Cell
+from corlbench.table_files import ROW, as_csv, as_parquet, read_table, reading
 
-RUN_FORMAT = 2
-ROW = ["scenario", "algorithm", "strategy", "params"]
-_TEXT = dict.fromkeys([*ROW, "status", "error", "stack", "mode", "hardware", "versions"], "string")
+RUN_FORMAT = 3
+_OLDEST_FORMAT = 2
 _CELL = {"seed": "int64", "status": "string", "seconds": "float64", "peak_bytes": "int64"}
 _RECORD = {"seed": "int64", "stage": "int64", "step": "int64", "stage_end": "bool", "episode": "int64"}
 _RECORD["return"] = "float64"
@@ -37,6 +35,8 @@ class About:
     """Its resolved table."""
     versions: dict[str, Any]
     hardware: dict[str, Any]
+    checksums: dict[str, Any] = attrs.field(factory=dict)
+    """Of cells.csv and the records, by file name. Format 2 has none."""
     rows: tuple[Row, ...]
 
     def __attrs_post_init__(self) -> None:
@@ -113,16 +113,17 @@ def from_cells(about: About, cells: Mapping[Row, Sequence[Cell]]) -> Run:
     return Run(about, table, records.assign(**columns, **{name: column(name) for name in extra}))
 
 
-def write_run(run: Run, folder: Path, records_name: str = "records.csv") -> None:
-    """The caller holds a lock on the folder."""
-    write_table(run.cells, folder / "cells.csv")
-    write_table(run.records, folder / records_name)
-    write_text(folder / "run.json", json.dumps(describe(run.about), indent=1, default=str) + "\n")
-
-
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    with atomic(path) as draft:
-        frame.to_csv(draft, index=False, compression={"method": "gzip", "mtime": 0} if path.suffix == ".gz" else None)
+def run_files(run: Run, compact: bool = False) -> dict[str, bytes]:
+    """The content of its files, by name. `compact` is for a run that is published."""
+    records = {"records.parquet": as_parquet(run.records)} if compact else {"records.csv": as_csv(run.records)}
+    tables = {"cells.csv": as_csv(run.cells), **records}
+    checksums = {name: checksum(content) for name, content in tables.items()}
+    about = describe(attrs.evolve(run.about, format=RUN_FORMAT, checksums=checksums))
+    if not compact:
+        return tables | {"run.json": json.dumps(about, indent=1, default=str).encode() + b"\n"}
+    for facts in (row["facts"] for row in about["rows"] if row["facts"]["stage_weights"]):  # they are only drawn
+        facts["stage_weights"] = [float(f"{weight:.3g}") for weight in facts["stage_weights"]]
+    return tables | {"run.json": json.dumps(about, separators=(",", ":"), default=str).encode() + b"\n"}
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -137,18 +138,27 @@ def read_about(folder: Path) -> About:
         raise InputError(f"{folder} is not the folder of a run: it has no run.json")
     with reading(path):
         content = read_versioned(path, RUN_FORMAT)
-        if content["format"] < RUN_FORMAT:
+        if content["format"] < _OLDEST_FORMAT:
             raise InputError("it lacks what reports need. Repeat the `corlbench run` that wrote it")
         return build(About, content)
 
 
-def read_cells(folder: Path) -> pd.DataFrame:
-    return read_table(folder / "cells.csv", _CELL)
-
-
 def read_run(folder: Path) -> Run:
-    about, packed = read_about(folder), folder / "records.csv.gz"
-    run = Run(about, read_cells(folder), read_table(packed if packed.exists() else folder / "records.csv", _RECORD))
+    """A run whose tables are as they were written."""
+    about = read_about(folder)
+    advice = "The `corlbench run` that wrote it makes it again from cells/, once it is deleted"
+    for fault in changed_files(folder, about):
+        raise DamagedFile(f"{folder}: {fault}. {advice}")
+    run = read_run_unchecked(folder)
+    for fault in [] if about.checksums else _signs_of_loss(run, folder):
+        raise DamagedFile(f"{folder}: {fault}. {advice}")
+    return run
+
+
+def read_run_unchecked(folder: Path) -> Run:
+    """For `verify`, which traces a change to its cell."""
+    about = read_about(folder)
+    run = Run(about, read_table(folder / "cells.csv", _CELL), read_table(_records_path(folder, about), _RECORD))
     known = {(about.name, *row.names) for row in about.rows}
     for file, table in {"cells.csv": run.cells, "the records": run.records}.items():
         for names in set(table[ROW].drop_duplicates().itertuples(index=False, name=None)) - known:
@@ -158,26 +168,35 @@ def read_run(folder: Path) -> Run:
     return run
 
 
-def read_table(path: Path, required: Mapping[str, str]) -> pd.DataFrame:
-    """Text stays text, even "NA", and numbers come back to the last bit."""
-    with reading(path):
-        options = csv.ConvertOptions(column_types=_TEXT | dict(required), null_values=[""])
-        table = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True), convert_options=options)
-        for name in [*ROW, *required]:
-            if name not in table.column_names:
-                raise InputError(f"the column {name!r} is missing")
-            if table[name].null_count:
-                raise InputError(f"line {table[name].is_null().index(True).as_py() + 2}: {name} is empty")
-        fields = [field.with_type(pa.float64()) if field.type == pa.null() else field for field in table.schema]
-        return table.cast(pa.schema(fields)).to_pandas()
+def _records_path(folder: Path, about: About) -> Path:
+    if "records.parquet" in about.checksums:
+        return folder / "records.parquet"
+    plain, packed = folder / "records.csv", folder / "records.csv.gz"
+    return packed if packed.exists() and not plain.exists() else plain
 
 
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    with at(path):
-        try:
-            yield
-        except InputError:
-            raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"cannot be read ({summary(error)})") from None
+def changed_files(folder: Path, about: About) -> Iterator[str]:
+    for path in (folder / "cells.csv", _records_path(folder, about)) if about.checksums else ():
+        with reading(path):
+            content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        # Git on Windows changes line ends.
+        found = {checksum(content), checksum(content.replace(b"\r\n", b"\n"))}
+        if about.checksums.get(path.name.removesuffix(".gz")) not in found:
+            yield f"{path.name} is damaged or was edited: it does not match its checksum in run.json"
+
+
+def _signs_of_loss(run: Run, folder: Path) -> Iterator[str]:
+    """What can be told of tables that have no checksums."""
+    records, cell = _records_path(folder, run.about), [*ROW[1:], "seed"]
+    for path in (folder / "cells.csv", records):
+        if path.suffix == ".csv" and not path.read_bytes().endswith(b"\n"):
+            yield f"{path.name} is cut off in its last line"
+    listed = set(run.cells[cell].itertuples(index=False, name=None))
+    if set(run.records[cell].drop_duplicates().itertuples(index=False, name=None)) - listed:
+        yield "cells.csv lacks cells that the records have"
+    episodes = run.records[run.records["stage_end"]].groupby([*cell, "stage"]).size().to_dict()
+    stages = {row.names: row.facts.stages for row in run.about.rows}
+    for *names, seed in run.cells.loc[run.cells["status"] == "finished", cell].itertuples(index=False):
+        counts = [episodes.get((*names, seed, stage), 0) for stage in range(stages[tuple(names)] + 1)]
+        if min(counts) == 0 or counts[-1] < min(counts[:-1]):
+            yield f"{records.name} lacks lines of {names[0]} + {names[1]}, seed {seed}"

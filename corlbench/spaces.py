@@ -9,11 +9,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from corlbench.episodes import Array
+from corlbench.episodes import Array, as_floats
 from corlbench.errors import InputError
 
 Space = gym.Space[Any]
 Key = tuple[str | int, ...]
+_VISIBLE = 1e-4
 
 
 def leaves(space: Space, key: Key = ()) -> Iterator[tuple[Key, Space]]:
@@ -31,6 +32,11 @@ def key_name(key: Key) -> str:
     return "/".join(map(str, key))
 
 
+def hdf5_name(key: Key) -> str:
+    """As Minari names an array."""
+    return key_name(tuple(f"_index_{step}" if isinstance(step, int) else step for step in key))
+
+
 def one_hot_ranges(leaf: Space) -> list[range]:
     """The values that each entry of a discrete leaf can take. Other leaves have none."""
     if not isinstance(leaf, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
@@ -43,7 +49,7 @@ def as_row(space: Space, observation: Any) -> Array:
     """An observation with its leaves laid end to end. A Box's stays as it is."""
     if isinstance(space, gym.spaces.Box):
         return observation
-    return np.concatenate([np.ravel(entry_at(observation, key)) for key, _ in leaves(space)], dtype=np.float32)
+    return np.concatenate([np.ravel(entry_at(observation, key)) for key, _ in leaves(space)], dtype=np.float64)
 
 
 def entry_at(nested: Any, key: Key) -> Any:
@@ -66,7 +72,13 @@ def encode(space: Space, rows: Array) -> Array:
     pieces = []
     for (_, leaf), piece in zip(leaves(space), split_rows(space, rows), strict=True):
         pieces += [piece[..., [i]] == np.array(values) for i, values in enumerate(one_hot_ranges(leaf))] or [piece]
-    return np.concatenate(pieces, -1, dtype=np.float32)
+    return as_floats(np.concatenate(pieces, -1))
+
+
+def float_type(centre: Array, spread: Array) -> type[np.floating]:
+    """float32, unless its rounding of values near `centre` would show at the scale of `spread`."""
+    blurred = (spread > 0) & (np.abs(centre) * np.finfo(np.float32).eps > _VISIBLE * spread)
+    return np.float64 if blurred.any() else np.float32
 
 
 def serialise_space(space: Space) -> str:

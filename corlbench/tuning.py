@@ -6,7 +6,7 @@ A study is not stored. Its sampler is seeded and its cells are, so a repeated co
 import itertools
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 
@@ -16,16 +16,17 @@ import tomli_w
 
 from corlbench import api
 from corlbench.errors import InputError, at, require_extra
-from corlbench.files import digest, lock, require_writable, write_text
+from corlbench.files import digest, require_writable, write_bytes
+from corlbench.ownership import OwnedFolder, require_not_input, starts_with
 from corlbench.plan.jobs import Plan
 from corlbench.progress import progress_bars
 from corlbench.registry import Registry
 from corlbench.report.tables import Tables
-from corlbench.runs import write_table
 from corlbench.scenario.combinations import Combination, Table, Variant
 from corlbench.scenario.loading import Scenario, Source, copied, load
 from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import build, format_settings, setting_names
+from corlbench.table_files import as_csv
 
 FIRST_SEED = 1_000_000
 """Beyond the most seeds that `--seeds` can ask for."""
@@ -167,8 +168,10 @@ def tune(
     tasks = [base, *(load(other, registry, settings=shared) for other in also)]
     reported = {seed for task in tasks for seed in task.file.seed_list}
     target = Path(out or Path("results", f"{base.file.name}-tuning")).expanduser()
-    folder, target = (target.with_suffix(""), target) if target.suffix == ".toml" else (target, target / "tuned.toml")
-    _check_output(base, target)
+    named = target.suffix == ".toml"
+    folder, target = (target.with_suffix(""), target) if named else (target, target / "tuned.toml")
+    owned = OwnedFolder(folder, _of_first_release, [path for task in tasks for path in task.inputs])
+    _check_output(base, owned, target if named else None)
     own_seeds = list(itertools.islice((s for s in itertools.count(FIRST_SEED) if s not in reported), seeds))
     rows = {
         (c.algorithm, c.strategy): attrs.evolve(c, conditions=attrs.evolve(c.conditions, params={}))
@@ -213,14 +216,19 @@ def tune(
                 history.append((study.label, trial, format_settings(_stated(pair)), value))
             frame = pd.DataFrame(history, columns=["row", "trial", "params", tables.ranking])
             frame["best"] = frame["trial"] == frame["row"].map({study.label: study.best + 1 for study in studies})
-            with lock(folder / "outputs"):
-                write_table(frame, folder / "trials.csv")
+            with owned.lock():
+                owned.replace({"trials.csv": as_csv(frame)})
         report("Trials", trials, trials)
     best = [study.tried[study.best][1] for study in studies]
     across = f" of {' and '.join(task.file.name for task in tasks)}" * (len(tasks) > 1)
     about = f"{_HEADER}: {trials} trials for each row, by {tables.ranking} on the seeds {own_seeds}{across}.\n"
     tuned = _relocated(base.table, base.folder, target.parent) | {"pairs": list({digest(p): p for p in best}.values())}
-    write_text(target, about + tomli_w.dumps(tuned))
+    content = (about + tomli_w.dumps(tuned)).encode()
+    with owned.lock():
+        if named:
+            write_bytes(target, content)
+        else:
+            owned.replace({target.name: content})
     return Tuning(target, frame)
 
 
@@ -244,12 +252,23 @@ def _merit(tables: Tables, pair: Table) -> float:
     return -math.inf if math.isnan(merit) else merit
 
 
-def _check_output(base: Scenario, target: Path) -> None:
-    if target.exists() and not target.read_text(encoding="utf-8", errors="replace").startswith(_HEADER):
-        raise InputError(f"{target} exists, and `corlbench tune` did not write it. Name another with --out")
+def _of_first_release(folder: Path) -> Iterator[Path]:
+    if starts_with(folder / "trials.csv", "row,trial,params,"):
+        yield folder / "trials.csv"
+        if starts_with(folder / "tuned.toml", _HEADER):
+            yield folder / "tuned.toml"
+
+
+def _check_output(base: Scenario, folder: OwnedFolder, named: Path | None) -> None:
+    """`named` is the scenario file to write, if the user named it."""
     if repr(copied(base.table["stream"], keep_data=False)) != repr(base.table["stream"]):
         raise InputError("a scenario file cannot hold data given from Python. Save the data, and name it with `file`")
-    require_writable(target.parent)
+    if named is not None:
+        if named.exists() and not starts_with(named, _HEADER):
+            raise InputError(f"{named} exists, and `corlbench tune` did not write it. Name another with --out")
+        require_not_input(named, folder.inputs)
+        require_writable(named.parent)
+    folder.require(["trials.csv"] if named else ["trials.csv", "tuned.toml"])
 
 
 def _relocated(value: Any, old: Path, new: Path, key: str = "") -> Any:

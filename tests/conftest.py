@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from corlbench.engine.hardware import one_core
+from corlbench.engine.hardware import choose_device, one_core
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -15,5 +15,5 @@ def private_folders(tmp_path_factory):
     os.environ["MINARI_DATASETS_PATH"] = str(tmp_path_factory.mktemp("minari"))
     os.environ["CORLBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["HF_HUB_OFFLINE"] = "1"
-    with one_core():
+    with one_core(choose_device("auto")):
         yield

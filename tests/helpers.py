@@ -7,12 +7,14 @@ import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
+from corlbench.engine.scaling import Scaler
 from corlbench_builtin.algorithms import corlbench_algorithms
 from corlbench_builtin.strategies import corlbench_strategies
 
 ALGORITHMS, STRATEGIES = corlbench_algorithms(), corlbench_strategies()
 SPEC = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (3,)), gym.spaces.Box(-1, 1, (2,)))
 UNSCALED = cb.Scaling(observation_mean=0, observation_std=1, reward_scale=1)
+AS_IS = Scaler(SPEC, UNSCALED)
 SMALL = {"eiql": {"value_networks": 3}, "sac-n": {"critics": 3}, "edac": {"critics": 3}, "cql": {"samples": 2}}
 COMMAND = [sys.executable, "-m", "corlbench"]
 

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -8,7 +9,7 @@ from typer.testing import CliRunner
 import corlbench as cb
 from corlbench.cli import app
 from corlbench.files import digest
-from corlbench.leaderboards.rerun import rerun
+from corlbench.leaderboards.rerun import allowed_gap, rerun
 from corlbench.leaderboards.submissions import read_submission
 from helpers import PENDULUM
 
@@ -39,6 +40,9 @@ def root(published, tmp_path):
 
 
 def edit_table(path, change):
+    if path.suffix == ".parquet":
+        change(pd.read_parquet(path)).to_parquet(path)
+        return
     change(pd.read_csv(path, keep_default_na=False)).to_csv(path, index=False)
 
 
@@ -82,8 +86,8 @@ def rewrite_budget(run, everywhere):
         ("leaderboard.csv", raise_one("per"), ": per is "),
         ("leaderboard.csv", lambda table: table[::-1], "not in the order"),
         ("leaderboard.csv", lambda table: table[:1], "is missing"),
-        ("records.csv.gz", raise_one("return"), "iql + replay, seed 1: its records were edited"),
-        ("records.csv.gz", lambda table: table[table["seed"] != 1], "iql + naive, seed 1 is missing from the records"),
+        ("records.parquet", raise_one("return"), "iql + replay, seed 1: its records were edited"),
+        ("records.parquet", lambda table: table[table["seed"] != 1], "iql + naive, seed 1 is missing from the records"),
         ("cells.csv", lambda table: table[:-1], "iql + replay, seed 1 is missing"),
         (
             "run.json",
@@ -116,3 +120,21 @@ def test_a_rerun_confirms_real_records_and_exposes_forged_ones(root):
     submission.run.about.scenario["stream"]["env"] = "this:Anything-v0"
     with pytest.raises(cb.InputError, match="names a module to import"):
         rerun(submission, None, None, None, ())
+
+
+def test_on_other_hardware_a_rerun_allows_the_noise_of_seeds_and_no_more(root):
+    submission = read_submission(root / "submissions/baselines")
+    run = submission.run
+    run.cells["hardware"] = "another processor"
+    run.records["return"] += 5
+    agrees, verdict = rerun(submission, None, "replay", 1, ())
+    assert agrees and "differs in its hardware" in verdict and "over 10 seeds" in verdict
+    run.records["return"] *= 4 * run.records["seed"] - 2  # a mean near 0, with a spread that would excuse it
+    agrees, verdict = rerun(submission, None, "replay", 1, ())
+    assert not agrees and "beyond" in verdict
+
+
+def test_the_gap_that_a_rerun_allows():
+    # Ten scores with a standard deviation of 1,000, against five stated ones: t(9, 99.5%) is 3.2498.
+    scores = 4000 + 1000 * 0.9**0.5 * np.array([1, -1] * 5)
+    assert allowed_gap(5, scores) == pytest.approx(3.2498 * 1000 * (1 / 5 + 1 / 10) ** 0.5, rel=1e-4)

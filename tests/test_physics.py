@@ -59,3 +59,12 @@ def test_a_random_walk_depends_on_the_seed_and_time_alone_and_spreads_as_stated(
     early, late = (np.log([walk.factor(time, seed) for seed in range(1000)]) for time in (99, 100))
     assert late.std() == pytest.approx(math.log(2), rel=0.1)
     assert (late - early).std() == pytest.approx(math.log(2) / 10, rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "first", "second"), [("Pendulum-v1", "g", "m"), ("Hopper-v5", "gravity", "motor")])
+def test_a_parameter_that_is_left_out_goes_back_to_nominal(name, first, second):
+    used = cb.make_env(name)
+    for physics in ({second: 0.5}, {}):
+        cb.set_physics(used, {first: 2})
+        cb.set_physics(used, physics)
+        np.testing.assert_allclose(after_steps(used), after_steps(cb.make_env(name, physics)), atol=1e-9)

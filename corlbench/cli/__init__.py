@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -33,8 +34,21 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     log_to_terminal()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows has no arrows
+            stream.reconfigure(errors="replace")
     try:
         app(prog_name="corlbench")
     except InputError as error:
         stderr.print(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        from corlbench.files import is_out_of_room
+
+        if not is_out_of_room(error):
+            raise
+        stderr.print(
+            f"Error: cannot write {error.filename or 'a file'}: {error.strerror}. "
+            "What was saved is whole. Make room, and the same command goes on from there."
+        )
         sys.exit(2)

@@ -74,6 +74,7 @@ def import_(
     file: File,
     dataset_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="[default: logs/NAME-v0]")] = None,
     env: Annotated[str | None, typer.Option(help="Check the log against this environment, and record it.")] = None,
+    clip_actions: Annotated[bool, typer.Option("--clip-actions", help="Clip actions to its bounds.")] = False,
     columns: Columns = None,
     format_: Format = None,
     time_limit: TimeLimit = None,
@@ -91,7 +92,7 @@ def import_(
         raise InputError(f"the Minari dataset {dataset.id!r} exists already, in {dataset.folder}. Give another id.")
     log = _read(file, columns, format_, time_limit, day_first, plugins)
     with at(file):
-        import_log(log, dataset, name, env)
+        import_log(log, dataset, name, env, clip_actions)
     unused = log.columns.get("unused")
     for note in log.notes + ([f"These columns are not imported: {', '.join(unused)}."] if unused else []):
         stderr.print(note)

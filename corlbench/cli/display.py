@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from corlbench.console import print_table, stderr, stdout
-from corlbench.report.outputs import Results
+from corlbench.report.outputs import FIGURES, Results, results_folder
 from corlbench.report.sheets import board_sheets
 from corlbench.report.tables import Tables
 from corlbench.report.wording import duration
@@ -36,7 +36,7 @@ def show_results(results: Results) -> None:
         label = " ".join(filter(None, [f"{algorithm} + {strategy}", str(stated)]))
         cause = str(error).strip().splitlines()[-1]
         stderr.print(f"Failed: {label}, seeds {', '.join(map(str, cells['seed']))}: {cause}")
-    figure_files = [name for name in ("returns.png", "sweep.png", "weights.png") if (results.folder / name).exists()]
+    figure_files = [name for name in FIGURES if name in results_folder(results.folder).written()]
     files = ["leaderboard.csv", "scores.csv", *figure_files, *["failures.csv"] * (len(results.failures) > 0)]
     stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")
 

@@ -23,9 +23,16 @@ def export(
 ) -> None:
     """Write a final policy, with its scaling built in: that of the best row among those that the options leave."""
     from corlbench.deploy.loading import load_policy
+    from corlbench.report.outputs import results_folder
 
     policy = load_policy(folder, algorithm, strategy, params=params, seed=seed, plugins=plugins or ())
-    out = out or folder / "policy.onnx"
-    policy.export(out)
+    if out is None:
+        out, owned = folder / "policy.onnx", results_folder(folder)
+        owned.require([out.name])
+        content = policy.serialised(out.suffix)
+        with owned.lock():
+            owned.replace({out.name: content})
+    else:
+        policy.export(out)
     inputs = ", ".join(f"{name} {['batch', *example.shape[1:]]}" for name, example in policy.inputs.items())
     stdout.print(f"Wrote {policy.label}, seed {policy.seed}, to {out}. It takes {inputs.replace(chr(39), '')}.")

@@ -30,7 +30,7 @@ def add(
     from corlbench.leaderboards import boards, checks, submissions
     from corlbench.names import require_name
     from corlbench.registry import Registry
-    from corlbench.runs import read_table
+    from corlbench.table_files import read_table
 
     registry, new = Registry(plugins or (), only="metrics"), submissions.read_submission(folder)
     if _complain(folder, checks.problems(new, registry)):
@@ -40,10 +40,14 @@ def add(
     target = root / "submissions" / name
     require_writable(target.parent)
     with lock(root / "outputs"):
-        if target.exists() and not replace:
+        others = submissions.existing_folders(root)
+        if target in others and not replace:
             raise InputError(f"{target} exists already. Give another --name, or --replace.")
-        submissions.write_submission(new.run, read_table(folder / "leaderboard.csv", {}), target)
-        built = boards.boards_of(list(map(submissions.read_submission, submissions.submission_folders(root))), registry)
+        added = submissions.new_submission(new.run, target)
+        every = [added if path == target else submissions.read_submission(path) for path in sorted({*others, target})]
+        built = boards.boards_of(every, registry)
+        boards.require_free(built, root, site=False)
+        submissions.write_submission(added, read_table(folder / "leaderboard.csv", {}))
         boards.write_boards(built, root)
     stdout.print(f"Added {target}")
     for board in built:
@@ -63,7 +67,7 @@ def verify(
     """Recompute every number from the raw records. The exit status is 1 if any is off."""
     from corlbench.leaderboards import boards, checks, submissions
     from corlbench.registry import Registry
-    from corlbench.runs import ROW
+    from corlbench.table_files import ROW
 
     registry, single = Registry(plugins or (), only="metrics"), (path / "run.json").exists()
     found, failed = [], False
@@ -86,7 +90,7 @@ def verify(
         built = {path / "boards" / f"{board.name}.csv": board for board in boards.boards_of(found, registry)}
         for file, board in built.items():
             failed |= _complain(file.parent, checks.differences(file, board.leaderboard, [*ROW, "submission"]))
-        strays = sorted(set(path.glob("boards/*.csv")) - built.keys())
+        strays = sorted(set(boards.board_files(path / "boards")) - built.keys())
         failed |= _complain(path, (f"{file.name} has no submission behind it" for file in strays))
     if failed:
         raise typer.Exit(1)
@@ -105,6 +109,7 @@ def build(root: Root = _ROOT, plugins: Plugins = None) -> None:
         raise InputError("nothing was built. Mend or remove those submissions.")
     built = boards.boards_of(found, registry)
     with lock(root / "outputs"):
+        boards.require_free(built, root, site=True)
         boards.write_boards(built, root)
         boards.write_site(built, root)
     stdout.print(f"Wrote the boards to {root / 'boards'}, and the site to {root / 'site' / 'index.html'}")

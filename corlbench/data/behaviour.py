@@ -13,8 +13,8 @@ import safetensors
 import safetensors.numpy
 
 from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, require_known, summary, unknown
-from corlbench.files import atomic
+from corlbench.errors import DamagedFile, InputError, require_known, summary, unknown
+from corlbench.files import write_bytes
 from corlbench.nets import LOG_STD_MAX, LOG_STD_MIN
 from corlbench.rollout import Env, play
 from corlbench.seeding import derive_seed, random_generator
@@ -59,9 +59,8 @@ class BehaviourPolicy:
         return hashlib.sha256(b"".join(tensor.tobytes() for tensor in self.tensors().values())).hexdigest()
 
     def save(self, path: Path) -> None:
-        with atomic(path) as draft:
-            header = {"corlbench": json.dumps({"format": FORMAT, **self.about})}
-            draft.write_bytes(safetensors.numpy.save(self.tensors(), header))
+        header = {"corlbench": json.dumps({"format": FORMAT, **self.about, "checksum": self.content_hash()})}
+        write_bytes(path, safetensors.numpy.save(self.tensors(), header))
 
     @classmethod
     def load(cls, path: Path) -> "BehaviourPolicy":
@@ -76,6 +75,8 @@ class BehaviourPolicy:
         except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: not a policy from `corlbench data train-policy` ({summary(error)})") from None
         require_known(path, stored_format, FORMAT)
+        if about.pop("checksum", None) not in (None, policy.content_hash()):
+            raise DamagedFile(f"{path} is damaged: its weights do not match its checksum")
         return policy
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ import numpy as np
 
 from corlbench.data.behaviour import find_behaviour, roll_out
 from corlbench.data.minari_io import MinariData
+from corlbench.env_identity import identify_env
 from corlbench.episodes import Episodes
-from corlbench.errors import InputError
+from corlbench.errors import DamagedFile, InputError
 from corlbench.files import digest
+from corlbench.fingerprint.code import UserCode
 from corlbench.logs.log import Log
 from corlbench.physics import Physics
 from corlbench.protocols import Progress, Spec
@@ -23,10 +26,11 @@ from corlbench.rollout import make_env
 from corlbench.settings import positive
 
 FORMAT = 1
+"""Raise it when the same recipe comes to give other data."""
 _SIDE_BY_SIDE = 32
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)  # so that its recipe goes to workers with it
 class GeneratedData:
     """Whole episodes of a behaviour, as many as it takes to reach `size` transitions."""
 
@@ -43,8 +47,7 @@ class GeneratedData:
         assert env.spec is not None
         return {
             "format": FORMAT,
-            "env": self.env,
-            "env_settings": repr([env.spec.max_episode_steps, env.spec.kwargs]),
+            "env": identify_env(gym.registry[env.spec.id], UserCode()),
             "behaviour": find_behaviour(self.behaviour, self.env, env)[1],
             "transitions": self.size,
             "seed": self.seed,
@@ -79,10 +82,16 @@ class GeneratedData:
             self.dataset.write(self.episodes(progress), Spec(env.observation_space, env.action_space), metadata, env)
 
     def log(self) -> Log:
-        return self.dataset.log()
+        try:
+            return self.dataset.log()
+        except DamagedFile as damage:
+            logging.getLogger("corlbench").warning("%s. It is generated again.", damage)
+            self.dataset.discard_if_damaged()
+            self.prepare(lambda *_: None)
+            return self.dataset.log()
 
     def load(self) -> Episodes:
-        return self.dataset.load()
+        return self.log().episodes
 
     def episodes(self, progress: Progress) -> Episodes:
         """Generate the episodes afresh."""

@@ -3,10 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 import attrs
-import gymnasium as gym
 import numpy as np
 
-from corlbench.data.minari_reading import EXTRAS_FORMAT
 from corlbench.logs.fitting import complete_spec, fitted_actions, observation_rows
 from corlbench.logs.log import Log
 from corlbench.protocols import Spec
@@ -39,22 +37,25 @@ def summarise(log: Log) -> dict[str, Any]:
     }
 
 
-def import_log(log: Log, dataset: "MinariData", origin: str, env_name: str | None) -> None:
+def import_log(log: Log, dataset: "MinariData", origin: str, env_name: str | None, clip_actions: bool) -> None:
+    from corlbench.data.origin import require_same_task
     from corlbench.rollout import make_env
 
     env = None if env_name is None else make_env(env_name)
+    if env is not None:
+        require_same_task(log, env)
     spec = complete_spec([log], None if env is None else Spec(env.observation_space, env.action_space))
     whose = "its own" if env is None else "the environment's"
-    actions = fitted_actions(log, spec.action_space, whose).astype(spec.action_space.dtype)
-    if env is None and log.spaces is None and not spec.discrete:  # a guess must not pass for the true bounds
-        spec = attrs.evolve(spec, action_space=gym.spaces.Box(-np.inf, np.inf, spec.action_space.shape))
+    space = spec.action_limits or spec.action_space  # the log's own range must not pass for the true bounds
+    actions = fitted_actions(log, spec, whose, clip_actions).astype(space.dtype)
+    spec = Spec(spec.observation_space, space)
     episodes = attrs.evolve(
         log.episodes, observations=observation_rows(log, spec.observation_space, whose), actions=actions
     )
     extras = {"times": episodes.times, "trailing_rewards": episodes.trailing_rewards, "groups": log.groups}
     metadata = {
         "description": f"Imported by corlbench from {origin}",
-        "corlbench": {"format": EXTRAS_FORMAT, "dated": log.dated}
+        "corlbench": {"dated": log.dated}
         | {name: values.tolist() for name, values in extras.items() if values is not None},
     }
     dataset.write(episodes, spec, metadata, env)

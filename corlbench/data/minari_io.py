@@ -11,21 +11,18 @@ from typing import Any
 from unittest import mock
 
 import attrs
-import gymnasium as gym
 import minari
-import numpy as np
-from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
-from corlbench.data.minari_reading import read_minari
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, at, did_you_mean, summary
-from corlbench.files import digest, lock
+from corlbench.data.minari_reading import EXTRAS_FORMAT, read_minari
+from corlbench.data.minari_writing import as_hdf5
+from corlbench.episodes import Episodes
+from corlbench.errors import DamagedFile, InputError, at, did_you_mean, summary
+from corlbench.files import checksum, digest, is_out_of_room, lock, writing
 from corlbench.logs.log import Log, cached, stamp
 from corlbench.protocols import Progress, Spec
 from corlbench.rollout import Env
-from corlbench.spaces import Space, split_rows
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 
@@ -70,6 +67,8 @@ class MinariData:
                 ):
                     minari.download_dataset(self.id)
             except Exception as error:
+                if is_out_of_room(error):
+                    raise
                 raise InputError(
                     f"the Minari dataset {self.id!r} is not in {get_dataset_path()}, and downloading it failed "
                     f"({summary(error)}).{did_you_mean(self.id, _local_ids())}"
@@ -85,24 +84,48 @@ class MinariData:
     def load(self) -> Episodes:
         return self.log().episodes
 
+    def discard_if_damaged(self) -> None:
+        """Only for a dataset that can be made again. Another process may have done so by now."""
+        with lock(_workshop(self.folder)):
+            try:
+                read_minari(self.folder)
+            except DamagedFile:
+                shutil.rmtree(self.folder, ignore_errors=True)
+
     def write(self, episodes: Episodes, spec: Spec, metadata: Mapping[str, Any], env: Env | None = None) -> None:
         """Create the dataset, whole or not at all. If another process got there first, keep theirs."""
-        with _staging(self.folder) as root:
+        with writing(self.folder), _staging(self.folder) as root:
             if root is None:
                 return
             spaces = spec.observation_space, spec.action_space
             # An environment that was registered as a class, not by its import path, cannot be written down.
             recorded = env.spec if env and env.spec and isinstance(env.spec.entry_point, str) else None
             storage = MinariStorage.new(root / "data", *spaces, recorded, jpeg_encoding=False)
-            storage.update_metadata({"dataset_id": self.id, "minari_version": minari.__version__, **metadata})
-            storage.update_episodes(_buffers(episodes, spec))
+            content = as_hdf5(episodes, spec)
+            (root / "data" / "main_data.hdf5").write_bytes(content)
+            extras = {"format": EXTRAS_FORMAT, "checksum": checksum(content), "steps": episodes.transitions}
+            storage.update_metadata(
+                {
+                    "dataset_id": self.id,
+                    "minari_version": minari.__version__,
+                    "total_episodes": len(episodes),
+                    "total_steps": episodes.transitions,
+                    "dataset_size": round(len(content) / 1e6, 1),
+                    **metadata,
+                    "corlbench": extras | metadata.get("corlbench", {}),
+                }
+            )
             root.rename(self.folder)
+
+
+def _workshop(folder: Path) -> Path:
+    return get_dataset_path() / ".corlbench" / digest(str(folder))
 
 
 @contextlib.contextmanager
 def _staging(folder: Path) -> Iterator[Path | None]:
     """An empty folder, hidden from Minari, in which to build `folder`; or None if that exists by now."""
-    root = get_dataset_path() / ".corlbench" / digest(str(folder))
+    root = _workshop(folder)
     with lock(root):
         shutil.rmtree(root, ignore_errors=True)  # what a killed process left
         root.mkdir()
@@ -117,26 +140,3 @@ def _local_ids() -> list[str]:
     root = get_dataset_path()
     found = (path.parents[1].relative_to(root).as_posix() for path in root.rglob("data/metadata.json"))
     return [name for name in found if not name.startswith(".")]
-
-
-def _buffers(episodes: Episodes, spec: Spec) -> Iterator[EpisodeBuffer]:
-    for number, (start, length) in enumerate(zip(episodes.starts, episodes.lengths, strict=True)):
-        steps, last = slice(start, start + length), np.arange(length) == length - 1
-        rows = episodes.observations[start + number : start + number + length + 1].reshape(length + 1, -1)
-        yield EpisodeBuffer(
-            observations=_nested(spec.observation_space, iter(split_rows(spec.observation_space, rows))),
-            actions=episodes.actions[steps],
-            rewards=episodes.rewards[steps],
-            terminations=last & episodes.terminated[number],
-            truncations=last & ~episodes.terminated[number],
-            # Minari's infos begin with that of the reset.
-            infos=None if episodes.log_probs is None else {"log_prob": np.insert(episodes.log_probs[steps], 0, 0)},
-        )
-
-
-def _nested(space: Space, pieces: Iterator[Array]) -> Any:
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _nested(inner, pieces) for key, inner in space.items()}
-    if isinstance(space, gym.spaces.Tuple):
-        return tuple(_nested(inner, pieces) for inner in space.spaces)
-    return next(pieces).reshape(-1, *space.shape or ()).astype(space.dtype)

@@ -10,12 +10,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, at, require_known, summary
+from corlbench.episodes import Array, Episodes, as_floats
+from corlbench.errors import DamagedFile, InputError, at, require_known, summary
+from corlbench.files import file_checksum
 from corlbench.logs.hdf5 import DatasetReader, open_hdf5
 from corlbench.logs.log import Log
 from corlbench.logs.reader import require_room
-from corlbench.spaces import Key, Space, deserialise_space, entries, entry_at, key_name, leaves
+from corlbench.spaces import Key, Space, deserialise_space, entries, entry_at, hdf5_name, key_name, leaves
 
 EXTRAS_FORMAT = 1
 """Of the metadata's entry "corlbench", which holds what an imported log has and Minari has no place for."""
@@ -32,11 +33,19 @@ def read_minari(folder: Path) -> Log:
         for space in ("observation_space", "action_space"):
             if space not in metadata:  # Minari would find it by calling whatever entry point the metadata names
                 raise InputError(f"metadata.json has no {space}")
+        _require_intact(data, metadata)
         return _read(data, metadata)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AssertionError, ImportError, NotImplementedError) as error:
-        raise InputError(f"cannot be read; it may be damaged or half-written ({summary(error)})") from None
+    except (OSError, ValueError, KeyError, TypeError, AssertionError, ImportError, RuntimeError) as error:
+        raise DamagedFile(f"cannot be read; it may be damaged or half-written ({summary(error)})") from None
+
+
+def _require_intact(data: Path, metadata: dict[str, Any]) -> None:
+    """Only what corlbench wrote has a checksum, and it holds only until Minari adds episodes."""
+    extras, path = metadata.get("corlbench", {}), data / "main_data.hdf5"
+    if extras.get("steps", -1) == metadata.get("total_steps") and extras["checksum"] != file_checksum(path):
+        raise DamagedFile(f"{path} is damaged: it does not match its checksum in metadata.json")
 
 
 def _read(data: Path, metadata: dict[str, Any]) -> Log:
@@ -59,7 +68,7 @@ def _read(data: Path, metadata: dict[str, Any]) -> Log:
         )
     extras = metadata.get("corlbench", {})
     require_known("it", extras.get("format", 1), EXTRAS_FORMAT)
-    kinds = {"times": np.float64, "trailing_rewards": np.float32, "groups": np.int64}
+    kinds = {"times": np.float64, "trailing_rewards": np.float64, "groups": np.int64}
     arrays |= {
         name: np.array(extras[name], kind) for name, kind in kinds.items() if len(extras.get(name, ())) == len(pieces)
     }
@@ -70,8 +79,22 @@ def _read(data: Path, metadata: dict[str, Any]) -> Log:
         actions={"": list(acted.shape or ())},
         keyed=isinstance(observed, gym.spaces.Dict | gym.spaces.Tuple),
         spaces=spaces,
+        environment=_environment(metadata),
+        reference=_reference(metadata),
         dated=bool(extras.get("dated")),
     )
+
+
+def _environment(metadata: dict[str, Any]) -> dict[str, Any] | None:
+    if not (stored := metadata.get("eval_env_spec") or metadata.get("env_spec")):
+        return None
+    spec = json.loads(stored)
+    return {"id": spec["id"], "entry_point": spec.get("entry_point"), "kwargs": dict(spec.get("kwargs") or {})}
+
+
+def _reference(metadata: dict[str, Any]) -> list[float] | None:
+    low, high = metadata.get("ref_min_score"), metadata.get("ref_max_score")
+    return None if low is None or high is None or not low < high else [float(low), float(high)]
 
 
 @contextlib.contextmanager
@@ -82,9 +105,7 @@ def _from_hdf5(data: Path, count: int) -> Iterator[tuple[Iterator[Fetch], bool]]
         read = DatasetReader(file)
 
         def fetcher(number: int) -> Fetch:
-            return lambda key: read(
-                key_name((f"episode_{number}", *(f"_index_{k}" if isinstance(k, int) else k for k in key)))
-            )
+            return lambda key: read(hdf5_name((f"episode_{number}", *key)))
 
         yield map(fetcher, range(count)), "episode_0/infos/log_prob" in file
 
@@ -107,7 +128,7 @@ def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool) -
         raise InputError("it has no steps")
 
     def column(key: Key, *shape: int, given: Array | None = None) -> Array:
-        values = np.asarray(fetch(key) if given is None else given, dtype=np.float32)
+        values = as_floats(fetch(key) if given is None else given)
         if values.shape != shape:
             raise InputError(f"its {steps} steps need {key_name(key)} of the shape {shape}, not {values.shape}")
         if not np.isfinite(values).all():

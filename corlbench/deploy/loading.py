@@ -13,14 +13,16 @@ from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
 from corlbench.engine.scaling import Scaler
 from corlbench.episodes import Array
-from corlbench.errors import InputError, at, unknown
+from corlbench.errors import DamagedFile, InputError, at, unknown
 from corlbench.protocols import Budget, Method, Scaling, Setup, Spec
+from corlbench.ranked_rows import read_rows
 from corlbench.registry import Registry
 from corlbench.rows import Row
-from corlbench.runs import ROW, read_about, read_cells, read_table
+from corlbench.runs import read_about
 from corlbench.settings import build
 from corlbench.spaces import deserialise_space, encode
 from corlbench.store import Store
+from corlbench.table_files import ROW, read_table
 
 
 def load_policy(
@@ -36,21 +38,12 @@ def load_policy(
     folder = Path(folder).expanduser()
     row = choose_row(folder, algorithm, strategy, params)
     with at(f"{folder}: {row.label}"):
-        cells = read_cells(folder)
-        cells = cells[(cells[ROW[1:]] == list(row.names)).all(axis=1) & (cells["status"] == "finished")]
-        stacks = dict(zip(cells["seed"].tolist(), cells["stack"], strict=True))
-        if not stacks or seed not in (None, *stacks):
-            raise InputError(f"the seeds that finished are {list(stacks)}" + f", not {seed}" * (seed is not None))
-        seed = next(iter(stacks)) if seed is None else seed
-        stack = tuple(map(int, stacks[seed].split()))
-        saved = Store(folder).checkpoint(row.facts.key, stack)
-        if saved is None or saved["progress"]["next_stage"] <= row.facts.stages:
-            raise InputError("its final checkpoint is not in the folder's cells/")
+        seed, stack, saved = _final_checkpoint(folder, row, seed)
         observed, acted = map(deserialise_space, row.facts.spaces)
         spec = Spec(observed, acted, row.facts.on_policy, row.facts.horizon)
         method, state = _method(row, Registry(plugins)), saved["learner"]
         if isinstance(method, Algorithm):
-            scaler = Scaler(spec, Scaling(**state["scaling"]))
+            scaler = Scaler.from_state(spec, state)
             module = PolicyModule(method, spec, scaler, of_seed(state["tensors"], stack.index(seed)))
             return TrainedPolicy(
                 row.label, seed, spec, lambda *leaves: module(*map(torch.tensor, leaves)).numpy(), module
@@ -67,10 +60,38 @@ def load_policy(
     return TrainedPolicy(row.label, seed, spec, act)
 
 
-def choose_row(folder: Path, algorithm: str | None, strategy: str | None, params: str) -> Row:
+def _final_checkpoint(folder: Path, row: Row, seed: int | None) -> tuple[int, tuple[int, ...], dict[str, Any]]:
+    """The seed, the stack that it was trained in, and that stack's checkpoint."""
+    store = Store(folder)
+    stacks = {own: cell.stack for own, cell in sorted(store.cells(row.facts.key).items()) if cell.status == "finished"}
+    planned = read_about(folder).seeds
+    seeds = [*(own for own in planned if own in stacks), *(own for own in stacks if own not in planned)]
+    if seed not in stacks:  # the first seed's policy must not turn into another's unnoticed
+        for fault in store.faults(row.facts.key):
+            raise DamagedFile(f"{fault}. Repeat the `corlbench run` that wrote it, which trains it again")
+    if not seeds and not (folder / "cells" / row.facts.key).exists():
+        raise InputError("its final checkpoint is not in the folder's cells/")
+    if not seeds or seed not in (None, *seeds):
+        raise InputError(f"the seeds that finished are {seeds}" + ("" if seed is None else f", not {seed}"))
+    seed = seeds[0] if seed is None else seed
+    saved = store.checkpoint(row.facts.key, stacks[seed]) or {}
+    if saved.get("progress", {}).get("next_stage", 0) <= row.facts.stages:
+        path = store.checkpoint_path(row.facts.key, stacks[seed])
+        raise DamagedFile(f"{path} is not its final checkpoint. Delete it, and repeat the `corlbench run`")
+    return seed, tuple(stacks[seed]), saved
+
+
+def _ranked_rows(folder: Path) -> list[Row]:
+    """The latest command's, best first, and then those of earlier commands on the same boards."""
     by_names = {row.names: row for row in read_about(folder).rows}
+    if (stored := read_rows(folder)) is not None:
+        return [entry.row for entries in stored for entry in entries]
     ranked = read_table(folder / "leaderboard.csv", {})[ROW[1:]].itertuples(index=False, name=None)
-    rows = [by_names[names] for names in ranked if names in by_names]
+    return [by_names[names] for names in ranked if names in by_names]
+
+
+def choose_row(folder: Path, algorithm: str | None, strategy: str | None, params: str) -> Row:
+    rows = _ranked_rows(folder)
     with at(folder):
         for kind, wanted in {"algorithm": algorithm, "strategy": strategy}.items():
             known = {getattr(row, kind) for row in rows}

@@ -1,15 +1,18 @@
 """Transitions as rows of one table, so that drawing a batch is a single gather."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.scaling import Scaler
-from corlbench.episodes import Episodes
+from corlbench.engine.scaling import Scaler, action_rows
+from corlbench.episodes import Array, Episodes
 from corlbench.protocols import Spec
+
+_CHUNK = 8192
+"""Rows that are in float64 at once."""
 
 
 @attrs.frozen
@@ -28,29 +31,54 @@ class Batch:
 
     @classmethod
     def unpack(cls, rows: Tensor, spec: Spec, noise: Mapping[str, Tensor] | None = None) -> "Batch":
-        sizes = [spec.observation_size, spec.action_size] * 2 + [1, 1]
-        observation, action, next_observation, next_action, reward, terminated = rows.split(sizes, -1)
+        observation, action, next_observation, next_action, reward, terminated = rows.split(_column_sizes(spec), -1)
         return cls(observation, action, reward[..., 0], next_observation, next_action, terminated[..., 0], noise or {})
 
 
+def _column_sizes(spec: Spec) -> list[int]:
+    return [spec.observation_size, spec.action_size] * 2 + [1, 1]
+
+
 def row_size(spec: Spec) -> int:
-    return 2 * (spec.observation_size + spec.action_size + 1)
+    return sum(_column_sizes(spec))
 
 
-def pack(episodes: Episodes, scaler: Scaler) -> Tensor:
-    """The table that `Batch.unpack` reads, with a row per transition."""
-    observations, actions = scaler.observations(episodes.observations), scaler.actions(episodes.actions)
-    position, last = episodes.observation_of_step, np.cumsum(episodes.lengths) - 1
-    following = np.arange(1, episodes.transitions + 1)
-    following[last] = last
-    terminated = np.zeros(episodes.transitions)
-    terminated[last] = episodes.terminated
-    columns = [
-        observations[position],
-        actions,
-        observations[position + 1],
-        actions[following],
-        episodes.rewards[:, None] * scaler.reward_scale,
-        terminated[:, None],
-    ]
-    return torch.from_numpy(np.concatenate(columns, axis=1, dtype=np.float32))
+class RawRows:
+    """A dataset's transitions in its own units, as float64 rows in the order that `Batch.unpack` reads."""
+
+    def __init__(self, episodes: Episodes, spec: Spec) -> None:
+        self._episodes, self._spec = episodes, spec
+        self._ends = np.cumsum(episodes.lengths)
+
+    def __len__(self) -> int:
+        return self._episodes.transitions
+
+    def __getitem__(self, steps: Array) -> Array:
+        data = self._episodes
+        episode = np.searchsorted(self._ends, steps, side="right")
+        is_last = steps == self._ends[episode] - 1
+        observations = data.observations.reshape(len(data.observations), -1)
+        columns = [
+            observations[steps + episode],
+            action_rows(self._spec, data.actions[steps]),
+            observations[steps + episode + 1],
+            action_rows(self._spec, data.actions[np.where(is_last, steps, steps + 1)]),
+            data.rewards[steps, None],
+            (is_last & data.terminated[episode])[:, None],
+        ]
+        return np.concatenate(columns, axis=1, dtype=np.float64)
+
+
+def scaled_table(sources: Sequence[Array | RawRows], spec: Spec, scaler: Scaler) -> Tensor:
+    """The sources' rows, one after another, in the networks' units. Every row that is trained on is scaled here."""
+    table, filled = np.empty((sum(map(len, sources)), row_size(spec)), np.float32), 0
+    step: list[Callable[[Array], Array]] = [scaler.observation, scaler.bounded_action]
+    scales = [*step, *step, scaler.reward, lambda terminated: terminated]
+    edges = np.cumsum(_column_sizes(spec))[:-1]
+    for source in sources:
+        for start in range(0, len(source), _CHUNK):
+            raw = source[np.arange(start, min(start + _CHUNK, len(source)))]
+            columns = [scale(column) for scale, column in zip(scales, np.split(raw, edges, 1), strict=True)]
+            np.concatenate(columns, axis=1, out=table[filled : filled + len(raw)])
+            filled += len(raw)
+    return torch.from_numpy(table)

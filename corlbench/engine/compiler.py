@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,7 +15,8 @@ from torch.fx import GraphModule
 
 from corlbench.engine.graphs import bind, lift_numbers
 from corlbench.errors import summary
-from corlbench.files import atomic, cache_folder, digest, lock
+from corlbench.files import cache_folder, checksum, digest, file_checksum, is_out_of_room, lock, write_bytes
+from corlbench.protocols import Mode
 
 log = logging.getLogger("corlbench")
 Call = Callable[[], object]
@@ -28,16 +28,16 @@ _CPU_OPTIONS = {
 }
 
 
-def compile_graph(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
-    """A compiled call of `graph` on these very tensors, or an uncompiled one if compiling fails."""
+def compile_graph(graph: GraphModule, tensors: Sequence[Tensor]) -> tuple[Call, Mode]:
+    """A compiled call of `graph` on these very tensors, or an uncompiled one if compiling fails; and which it is."""
     tensors = [*tensors, *lift_numbers(graph, tensors[0].device)]
     try:
-        if tensors[0].is_cuda:
-            return _compile_in_process(graph, tensors)
-        return _compile_to_library(graph, tensors)
+        return (_compile_in_process if tensors[0].is_cuda else _compile_to_library)(graph, tensors), "compiled"
     except Exception as error:
+        if is_out_of_room(error):
+            raise
         log.warning("Training uncompiled, which is several times slower. Compiling failed: %s", summary(error))
-        return bind(graph, tensors)
+        return bind(graph, tensors), "stacked"
 
 
 def capture_on_gpu(call: Call, tensors: Sequence[Tensor]) -> Call:
@@ -79,10 +79,14 @@ def _compile_to_library(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:
         _CPU_OPTIONS,
     ]
     library = cache_folder("compiled") / f"{digest(identity)}.so"
+    stated = library.with_suffix(".checksum")
     with lock(library):
-        if not library.exists():
-            with tempfile.TemporaryDirectory() as workshop, atomic(library) as draft:
-                shutil.move(_build(graph, tensors, Path(workshop, "update.so")), draft)
+        # Loading a damaged library can crash the process.
+        if not (library.exists() and stated.exists() and stated.read_bytes() == file_checksum(library).encode()):
+            with tempfile.TemporaryDirectory() as workshop:
+                built = Path(_build(graph, tensors, Path(workshop, "update.so"))).read_bytes()
+            write_bytes(library, built)
+            write_bytes(stated, checksum(built).encode())
     runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
     return functools.partial(runner.run, list(tensors))
 
@@ -93,7 +97,7 @@ def _build(graph: GraphModule, tensors: Sequence[Tensor], path: Path) -> str:
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it warns that there is no GPU
     # Fusing outer loops gains nothing on one thread, and fails on some graphs that update their inputs in place.
-    unfused = mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False, create=True)
+    unfused = mock.patch.object(CppScheduling, "can_fuse_vertical_outer_loop", lambda *_: False)
     with unfused, warnings.catch_warnings(action="ignore"):
         return str(aot_compile(graph, tuple(tensors), options=_CPU_OPTIONS | {"aot_inductor.output_path": str(path)}))
 

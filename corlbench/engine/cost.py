@@ -1,4 +1,4 @@
-"""Forecasting an algorithm's arithmetic and memory by running its losses on a single row."""
+"""Forecasting an algorithm's arithmetic and memory by running its losses on a few rows."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import attrs
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from corlbench.engine.batch import Batch, row_size
 from corlbench.engine.hardware import memory_bytes
-from corlbench.engine.networks import Nets
+from corlbench.engine.networks import Nets, WatchedNetwork
 from corlbench.engine.schedule import Fit, Snapshot
 from corlbench.engine.update import Program
 from corlbench.protocols import Cost, Setup
@@ -24,12 +25,13 @@ _COPIES_OF_WEIGHTS = 12
 """The module, the state (weights, target, two Adam moments), a checkpoint's copy of it, and gradients."""
 _COPIES_PER_STRATEGY = 4
 _COPIES_OF_ACTIVATIONS = 2
+_ROWS = 2
 
 
 def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
     with torch.device("meta"):
         modules = [part.module for part in algorithm.parts(setup.spec).values()]
-    weights = sum(tensor.numel() for module in modules for tensor in module.parameters())
+    weights = sum(tensor.numel() for module in modules for tensor in module.parameters() if not is_lazy(tensor))
     floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
     if 4 * floats > memory_bytes(setup.device):  # too large even to try
         return Cost(0.0, weights, 4 * floats)
@@ -46,7 +48,7 @@ def _per_row(program: Program) -> tuple[float, int]:
     calls: list[tuple[int, int, bool]] = []
 
     def count(fan_in: int, _layer: object, _inputs: object, output: Tensor) -> None:
-        calls.append((output.numel(), fan_in, output.requires_grad))
+        calls.append((output.numel() // _ROWS, fan_in, output.requires_grad))
 
     state = program.initial_state(0)
     for part in program.parts.values():
@@ -54,13 +56,15 @@ def _per_row(program: Program) -> tuple[float, int]:
             weight = getattr(layer, "weight", None)
             if isinstance(weight, Tensor) and weight.ndim >= 2:
                 layer.register_forward_hook(functools.partial(count, weight.shape[-1]))
-    noise = {name: torch.zeros(1, *kind.shape) for name, kind in program.algorithm.noise(program.spec).items()}
-    batch = Batch.unpack(torch.zeros(1, row_size(program.spec)), program.spec, noise)
+    random = functools.partial(torch.rand, _ROWS, generator=torch.Generator().manual_seed(0))
+    noise = {name: random(*kind.shape) for name, kind in program.algorithm.noise(program.spec).items()}
+    batch = Batch.unpack(random(row_size(program.spec)), program.spec, noise)
+    networks = {name: WatchedNetwork(part.module) for name, part in program.parts.items()}
     flops, activations = 0.0, 0
     for fit in (item for item in program.schedule if isinstance(item, Fit)):
         calls.clear()
         trained = {f"{part}/weights": state[f"{part}/weights"].clone().requires_grad_() for part in fit.parts}
-        fit.loss(Nets(program.networks, state | trained), batch)
+        fit.loss(Nets(networks, state | trained), batch)
         flops += sum(2 * size * fan_in * (3 if backward else 1) for size, fan_in, backward in calls) / fit.every
         activations = max(activations, sum(size for size, _, _ in calls))
     return flops, activations

@@ -13,12 +13,13 @@ from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph
 from corlbench.engine.graphs import bind, take_views, trace, unbatch_single_products
 from corlbench.engine.hardware import arithmetic_for
 from corlbench.engine.lowering import in_numpy
-from corlbench.engine.networks import Nets, Network, State
+from corlbench.engine.networks import Nets, State
+from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.update import Objective, Phase, Program
 from corlbench.episodes import Array
 from corlbench.errors import summary
 from corlbench.nets import MLP
-from corlbench.protocols import Setup
+from corlbench.protocols import Mode, Setup
 
 log = logging.getLogger("corlbench")
 
@@ -55,15 +56,15 @@ class Executor:
         self.program, self.inputs = program, inputs
         self.updates = 0
         self.mode = setup.mode
-        self._width = len(setup.seeds)
+        self.fell_back_to: Mode | None = None
+        self._seeds = setup.seeds
         initial = [program.initial_state(seed) for seed in setup.seeds]
         self.state = {key: torch.stack([one[key] for one in initial]).to(setup.device) for key in initial[0]}
         for part in program.parts.values():
             for module in part.module.to(setup.device).modules():
                 if isinstance(module, MLP):
                     module.arithmetic = arithmetic_for(setup.precision, setup.device)
-        # Acting is in fp32, as in an exported policy. On a few rows that is also the faster.
-        self._acting = {name: Network(part.module.to(setup.device)) for name, part in program.fresh_parts(0).items()}
+        self._resting = program.resting_networks(setup.device)
         self.preparing_seconds = 0.0
         self._calls: dict[Phase, Call] = {}
         self._policies: dict[tuple[int, ...], Callable[[Array], Array]] = {}
@@ -84,7 +85,8 @@ class Executor:
         return self._policies[observations.shape](observations)
 
     def nets(self, position: int) -> Nets:
-        return Nets(self.program.networks, of_seed(self.state, position))
+        """One seed's networks, for use outside an update."""
+        return Nets(self._resting, of_seed(self.state, position))
 
     def _prepare(self, phase: Phase) -> Call:
         if self.mode == "plain":
@@ -101,17 +103,20 @@ class Executor:
             graph = unbatch_single_products(trace(update_stack, tensors))
         except Exception as error:
             return functools.partial(self._fall_back, phase, error)
-        call = compile_graph(graph, tensors) if self.mode == "compiled" else bind(graph, tensors)
+        call, mode = compile_graph(graph, tensors) if self.mode == "compiled" else (bind(graph, tensors), self.mode)
+        if mode != self.mode:
+            self.fell_back_to = mode
         return capture_on_gpu(call, tensors) if tensors[0].is_cuda else call
 
     def _update_plainly(self, phase: Phase) -> None:
-        for position in range(self._width):
+        for position, seed in enumerate(self._seeds):
             state = of_seed(self.state, position)
-            assign(state, self.program.update(state, of_seed(self.inputs, position), phase, _by_autograd))
+            with seeded_globals(seed, "update", self.updates):  # for dropout and the like
+                assign(state, self.program.update(state, of_seed(self.inputs, position), phase, _by_autograd))
 
     def _fall_back(self, phase: Phase, cause: Exception) -> None:
         self._update_plainly(phase)  # if the code is simply wrong, this raises the more readable error
-        self._calls[phase] = functools.partial(self._update_plainly, phase)
+        self._calls[phase], self.fell_back_to = functools.partial(self._update_plainly, phase), "plain"
         log.warning(
             "%s is training one seed at a time, uncompiled. Stacking needs code without `if` on a tensor, "
             ".item(), boolean masks or its own random numbers; it failed with %s",
@@ -123,7 +128,7 @@ class Executor:
         state = list(self.state.values())
 
         def one_seed(state: State, observations: Tensor) -> Tensor:
-            return self.program.algorithm.act(Nets(self._acting, state), observations)
+            return self.program.algorithm.act(Nets(self._resting, state), observations)
 
         def plainly(observations: Tensor) -> Tensor:
             with torch.no_grad():

@@ -59,7 +59,7 @@ def memory_bytes(device: str) -> int:
 
 
 @contextlib.contextmanager
-def one_core() -> Iterator[None]:
+def one_core(device: str = "cpu") -> Iterator[None]:
     """Train on one thread, so that results do not depend on the number of cores, and without slow denormals."""
     libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
     if libc:  # by default it hands each update's activations back to the kernel and faults them in again
@@ -68,20 +68,37 @@ def one_core() -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    precision, capabilities = matmul.fp32_precision, torch.cpu.get_capabilities()
-    # On AMD's processors oneDNN multiplies fp32 twice as fast as MKL, and this is the switch that selects it. It also
-    # allows rounding to bf16, which oneDNN does only with AMX; a test holds it to that.
-    if capabilities.get("avx512_bf16") and not capabilities.get("amx_bf16"):
-        matmul.fp32_precision = "bf16"
     try:
-        with threadpoolctl.threadpool_limits(1, "blas"):
+        with threadpoolctl.threadpool_limits(1, "blas"), _fastest_fp32_products(device):
             yield
     finally:
-        matmul.fp32_precision = precision
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
         if libc:
             libc.mallopt(_M_MMAP_MAX, 65536)
             libc.mallopt(_M_TRIM_THRESHOLD, 2**26)
             libc.malloc_trim(0)
+
+
+@contextlib.contextmanager
+def _fastest_fp32_products(device: str) -> Iterator[None]:
+    """On AMD's processors oneDNN multiplies fp32 twice as fast as MKL, and "medium" precision is what selects it.
+
+    That also allows rounding to bf16, which oneDNN does only with AMX; a test holds it to that. Setting oneDNN's own
+    flag alone would make `torch.get_float32_matmul_precision` raise.
+    """
+    capabilities = torch.cpu.get_capabilities()
+    if device != "cpu" or not capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
+        yield
+        return
+    backends: list[Any] = [torch.backends.mkldnn.matmul, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    overall, own = "highest", [backend.fp32_precision for backend in backends]
+    with contextlib.suppress(RuntimeError):  # the caller has set the backends' own flags
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("medium")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, own, strict=True):
+            backend.fp32_precision = precision

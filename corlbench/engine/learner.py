@@ -6,23 +6,23 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.batch import Batch, pack
+from corlbench.engine.batch import Batch, RawRows, scaled_table
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.feed import Feed, checked
 from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.networks import State, flatten
-from corlbench.engine.scaling import Scaler, complete
+from corlbench.engine.networks import flatten
+from corlbench.engine.rescaling import Rescaling
+from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Role, Snapshot
 from corlbench.engine.strategy import StrategyState, defining, needs_of
 from corlbench.engine.update import Program, optimiser_at_rest, strategy_changes, with_prefix
 from corlbench.engine.views import PartView, StageView, inputs_of
 from corlbench.episodes import Array, Episodes
-from corlbench.protocols import Budget, Learner, Scaling, Setup, Stage
+from corlbench.protocols import Budget, Learner, Mode, Setup, Stage
 from corlbench.seeding import random_generator
 
 if TYPE_CHECKING:
@@ -40,19 +40,28 @@ class EngineLearner(Learner):
         self._memory = Memory(setup.seeds, setup.spec, setup.device)
         self._feed = Feed(algorithm, setup, self._memory)
         self._executor = Executor(self._program, setup, self._feed.inputs)
-        self._set_scaling(setup.scaling)
+        self._scaler = Scaler(setup.spec, setup.scaling, algorithm.reward_centre)
+        self._copies = self._copies_of_weights()
         self._stage, self._done_in_stage = 0, 0
 
     @property
     def preparing_seconds(self) -> float:
         return self._executor.preparing_seconds
 
+    @property
+    def fell_back_to(self) -> Mode | None:
+        return self._executor.fell_back_to
+
     def learn(self, stage: Stage) -> Iterator[int]:
         episodes = _shared_episodes(stage)
+        is_new = stage.index != self._stage  # otherwise this is a resumed stage
         if self._stage == 0:
-            self._set_scaling(complete(self._scaling, episodes))
-        self._memory.open_stage(stage.index, episodes, pack(episodes, self._scaler))
-        if stage.index != self._stage:  # otherwise this is a resumed stage
+            self._scaler = self._scaler.covering(episodes)
+        elif is_new:
+            self._take_snapshots()
+            self._rescale(episodes)
+        self._memory.open_stage(stage.index, episodes, self._scaler)
+        if is_new:
             self._begin_stage(stage.index)
         self._feed.open_stage()
         while (left := self._setup.budget.updates_per_stage - self._done_in_stage) > 0:
@@ -74,20 +83,23 @@ class EngineLearner(Learner):
     def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
         measured = {"memory_transitions": self._memory.transitions()}
         if probe is not None:
-            rows = pack(_shared_episodes(probe), self._scaler)
-            rows = rows[:: -(-len(rows) // PROBE_ROWS)].to(self._setup.device)
+            every = RawRows(_shared_episodes(probe), self._setup.spec)
+            raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
+            rows = scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
+            reward = self._scaler.reward
             columns: dict[str, Role] = {"probe_q": "critic", "probe_v": "value"}
             for column, role in columns.items():
                 if any(part.role == role for part in self._program.parts.values()):
                     means = [self._estimate(role, i, rows).mean().item() for i in range(len(self._setup.seeds))]
-                    measured[column] = np.array(means) / self._scaler.reward_scale
+                    measured[column] = reward.unit * means + reward.origin * self._horizon
         return measured
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "tensors": {key: value.to("cpu", copy=True) for key, value in self._executor.state.items()},
             "counters": [self._stage, self._done_in_stage, self._executor.updates],
-            "scaling": attrs.asdict(self._scaling),
+            **self._scaler.state_dict(),
+            "copies": sorted(self._copies),
             "memory": self._memory.state_dict(),
             "feed": self._feed.state_dict(),
         }
@@ -95,20 +107,52 @@ class EngineLearner(Learner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         assign(self._executor.state, state["tensors"])
         self._stage, self._done_in_stage, self._executor.updates = state["counters"]
-        self._set_scaling(Scaling(**state["scaling"]))
+        self._scaler = Scaler.from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
+        self._copies = set(state["copies"])
         self._memory.load_state_dict(state["memory"])
         self._feed.load_state_dict(state["feed"])
 
-    def _set_scaling(self, scaling: Scaling) -> None:
-        self._scaling, self._scaler = scaling, Scaler(self._setup.spec, scaling)
+    @property
+    def _horizon(self) -> float:
+        """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""
+        discount = getattr(self._program.algorithm, "discount", 1)
+        return 1 / (1 - discount) if discount < 1 else 0.0
+
+    def _copies_of_weights(self) -> set[str]:
+        """The keys of the strategies' tensors that now equal their part's weights."""
+        state = self._executor.state
+        return {
+            key
+            for name in self._program.parts
+            for key, value in state.items()
+            if key.startswith(f"{name}/strategy") and _same(value, state[f"{name}/weights"])
+        }
+
+    def _rescale(self, episodes: Episodes) -> None:
+        """Widen the scales to cover a new stage, and carry the networks over to them."""
+        if "fixed_scales" in needs_of(self._setup.strategies):
+            return
+        old, self._scaler = self._scaler, self._scaler.covering(episodes)
+        self._copies |= self._copies_of_weights()
+        rescaling, diverged = Rescaling(old, self._scaler, self._horizon, self._setup.device), self.diverged()
+        for position, seed in enumerate(self._setup.seeds):
+            state, nets = of_seed(self._executor.state, position), self._executor.nets(position)
+            for name, part in self._program.parts.items():
+                if seed not in diverged and rescaling.affects(part.role):
+                    training = {f"{name}/weights", f"{name}/target"}
+                    kept = {f"{name}/snapshot", *(key for key in self._copies if key.startswith(f"{name}/"))}
+                    for key in (training | kept) & state.keys():
+                        state[key].copy_(rescaling.carry(nets.network(name), part.role, state[key], key in training))
+
+    def _take_snapshots(self) -> None:
+        state = self._executor.state
+        state["has_snapshot"].fill_(1)
+        for item in self._program.schedule:
+            if isinstance(item, Snapshot):
+                state[f"{item.part}/snapshot"].copy_(state[f"{item.part}/weights"])
 
     def _begin_stage(self, index: int) -> None:
-        state, diverged = self._executor.state, self.diverged()
-        if self._stage > 0:
-            state["has_snapshot"].fill_(1)
-            for item in self._program.schedule:
-                if isinstance(item, Snapshot):
-                    state[f"{item.part}/snapshot"].copy_(state[f"{item.part}/weights"])
+        diverged = self.diverged()
         self._feed.weigh(self._pools(), diverged)
         if self._stage > 0 and defining("restart", self._setup.strategies):
             for position, seed in enumerate(self._setup.seeds):
@@ -117,30 +161,38 @@ class EngineLearner(Learner):
         self._stage, self._done_in_stage = index, 0
 
     def _restart(self, position: int, seed: int, stage: int) -> None:
-        state = of_seed(self._executor.state, position)
+        state, nets = of_seed(self._executor.state, position), self._executor.nets(position)
         for name, part in self._program.fresh_parts(seed, "weights", stage).items():
             for _, strategy in self._program.acting(name, "restart"):
                 fresh = flatten(part.module).to(self._setup.device)
-                weights = strategy.restart(self._program.view(name, state), fresh)
+                weights = strategy.restart(self._program.view(name, state, nets=nets), fresh)
                 copies = {key: weights for key in (f"{name}/weights", f"{name}/target") if key in state}
                 assign(state, copies | optimiser_at_rest(name, weights))
+                if f"{name}/snapshot" in state and torch.equal(weights, fresh):  # it has no previous stage
+                    assign(state, {f"{name}/snapshot": fresh, "has_snapshot": fresh.new_zeros(())})
 
     def _end_stage(self) -> None:
         diverged, pools = self.diverged(), self._pools()
         for position, pool in enumerate(pools):
             for name in self._program.parts if pool.seed not in diverged else ():
-                self._end_part(name, of_seed(self._executor.state, position), pool)
+                self._end_part(name, position, pool)
         needs = needs_of(self._setup.strategies)
         priorities = [
             self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None for pool in pools
         ]
         self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._setup.budget)
 
-    def _end_part(self, name: str, state: State, pool: Pool) -> None:
+    def _end_part(self, name: str, position: int, pool: Pool) -> None:
+        state = of_seed(self._executor.state, position)
+
         def arguments(prefix: str) -> tuple[PartView, StrategyState, StageView]:
             random = random_generator(pool.seed, "end of stage", self._stage, name)
             stage = StageView(self._stage, pool, self._memory.stage_rows, self._setup.spec, random)
-            return self._program.view(name, state), with_prefix(prefix, state), stage
+            return (
+                self._program.view(name, state, nets=self._executor.nets(position)),
+                with_prefix(prefix, state),
+                stage,
+            )
 
         for prefix, strategy in self._program.acting(name, "settle"):
             assign(state, {f"{name}/weights": strategy.settle(*arguments(prefix))})
@@ -164,6 +216,11 @@ class EngineLearner(Learner):
         with torch.no_grad():
             values = self._executor.nets(position).call(name, *inputs_of(role, Batch.unpack(rows, self._setup.spec)))
         return values.reshape(-1, len(rows)).mean(0)
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    """Whether they are equal for any seed. Weights that are all 0 cannot be told from other zeros."""
+    return first.shape == second.shape and not first.is_meta and bool(((first == second).all(1) & second.any(1)).any())
 
 
 def _shared_episodes(stage: Stage) -> Episodes:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.batch import Batch, row_size
+from corlbench.engine.batch import Batch, RawRows, row_size, scaled_table
+from corlbench.engine.scaling import Scaler
 from corlbench.episodes import Array, Episodes, ranges
 from corlbench.protocols import Budget, Spec
 from corlbench.seeding import random_generator
@@ -26,7 +27,11 @@ class Pool:
     """Its position within that stage."""
     lengths: Array
     returns: Array
-    """Of the whole episode, in the environment's units, even if the memory holds only its start."""
+    """Of the whole episode, in the environment's units, even if the memory holds only its start.
+
+    While no episode has terminated, a shorter one is made up to the longest with steps of poor reward, so that
+    their order does not depend on the rewards' offset.
+    """
     _q_of_rows: Callable[[], Array]
     _read: Callable[[Array], Batch]
 
@@ -64,15 +69,16 @@ class Pool:
 class Memory:
     """One table on the device: every row that any seed remembers, then the current stage's rows.
 
-    Seeds share the table, and each has a list of trajectories that point into it.
+    Seeds share the table, and each has a list of trajectories that point into it. What is remembered is kept in the
+    data's own units, and the table is made from it at each stage, whose scales may be new.
     """
 
-    _COLUMNS = ("starts", "stages", "numbers", "lengths", "returns")
+    _COLUMNS = ("starts", "stages", "numbers", "lengths", "returns", "whole_lengths")
 
     def __init__(self, seeds: Sequence[int], spec: Spec, device: str) -> None:
         self.table = torch.empty(0, row_size(spec), device=device)
         self._seeds, self._spec = seeds, spec
-        self._remembered_rows = 0
+        self._remembered = np.empty((0, row_size(spec)))
         nothing = {name: np.empty(0, np.float64 if name == "returns" else np.int64) for name in self._COLUMNS}
         self._kept = [nothing] * len(seeds)
         self._current = nothing
@@ -80,18 +86,24 @@ class Memory:
 
     @property
     def stage_rows(self) -> Tensor:
-        return self.table[self._remembered_rows :]
+        return self.table[len(self._remembered) :]
 
     def transitions(self) -> Array:
         """How many rows each seed remembers."""
         return np.array([kept["lengths"].sum() for kept in self._kept])
 
-    def open_stage(self, index: int, episodes: Episodes, rows: Tensor) -> None:
-        self._stage = index
-        self.table = torch.cat([self.table[: self._remembered_rows], rows.to(self.table.device)])
-        starts = self._remembered_rows + episodes.starts
-        columns = (starts, np.full(len(episodes), index), np.arange(len(episodes)))
-        self._current = dict(zip(self._COLUMNS, (*columns, episodes.lengths, episodes.returns), strict=True))
+    def open_stage(self, index: int, episodes: Episodes, scaler: Scaler) -> None:
+        self._stage, self._new_rows = index, RawRows(episodes, self._spec)
+        self._poor_reward = scaler.poor_reward
+        self.table = scaled_table([self._remembered, self._new_rows], self._spec, scaler).to(self.table.device)
+        self._current = {
+            "starts": len(self._remembered) + episodes.starts,
+            "stages": np.full(len(episodes), index),
+            "numbers": np.arange(len(episodes)),
+            "lengths": episodes.lengths,
+            "returns": episodes.returns,
+            "whole_lengths": episodes.lengths,
+        }
 
     def row_numbers(self, position: int) -> Array:
         """Where in the table the rows of a seed's pool are."""
@@ -107,6 +119,8 @@ class Memory:
 
         columns = self._trajectories(position)
         del columns["starts"]
+        whole_lengths = columns.pop("whole_lengths")
+        columns["returns"] += (whole_lengths.max() - whole_lengths) * self._poor_reward
         return Pool(self._seeds[position], self._stage, q_of_rows=q_of_rows, read=read, **columns)
 
     def close_stage(self, priorities: Sequence[Array | None], budget: Budget) -> None:
@@ -120,18 +134,18 @@ class Memory:
         new_position = np.cumsum(wanted) - 1
         for kept in self._kept:
             kept["starts"] = new_position[kept["starts"]]
-        self.table = self.table[torch.from_numpy(wanted).to(self.table.device)]
-        self._remembered_rows = len(self.table)
+        of_old, of_new = np.split(wanted, [len(self._remembered)])
+        self._remembered = np.concatenate([self._remembered[of_old], self._new_rows[np.flatnonzero(of_new)]])
+        self.table = self.table.new_empty(0, self.table.shape[1])
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "table": self.table[: self._remembered_rows].to("cpu", copy=True),
+            "table": torch.tensor(self._remembered),
             "kept": [{name: torch.tensor(column) for name, column in kept.items()} for kept in self._kept],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.table = state["table"].to(self.table.device)
-        self._remembered_rows = len(self.table)
+        self._remembered = state["table"].numpy()
         self._kept = [{name: column.numpy() for name, column in kept.items()} for kept in state["kept"]]
 
     def _trajectories(self, position: int) -> dict[str, Array]:

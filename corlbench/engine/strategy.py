@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
 StrategyState = dict[str, Tensor]
-NEEDS = ("q", "memory", "memory_batch", "all_data")
+NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales")
 _HOOKS = ("restart", "penalty", "gradient", "settle", "priorities", "sampling_weights", "loss_weights")
 
 
@@ -30,6 +30,8 @@ class Strategy:
     The others run between stages and can be any Python.
     """
 
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
     search_space: ClassVar[Mapping[str, Any]] = {}
     """What `corlbench tune` varies unless the scenario says: lists of choices, or `log_range` and the like."""
 
@@ -40,11 +42,16 @@ class Strategy:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`) and "all_data" (no budget)."""
+        """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`), "all_data" (no budget) and
+        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages).
+        """
         return ()
 
     def init(self, part: PartView) -> StrategyState:
-        """The tensors kept for a part. Their names and shapes never change."""
+        """The tensors kept for a part. Their names and shapes never change.
+
+        One that equals `part.weights` here or when a stage ends is a copy, and is rewritten when the scales change.
+        """
         return {}
 
     def restart(self, part: PartView, fresh: Tensor) -> Tensor:

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from corlbench.engine.batch import Batch
-from corlbench.engine.networks import Nets, Network, State, flatten
+from corlbench.engine.networks import Nets, Network, State, constant_key, constants_of, flatten
+from corlbench.engine.parts import check_parts
+from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.schedule import Fit, Part, Snapshot, Track
 from corlbench.engine.strategy import Strategy, StrategyState, defining
 from corlbench.engine.views import MemoryBatch, PartView, Step
 from corlbench.errors import unknown
 from corlbench.protocols import Setup
-from corlbench.seeding import derive_seed
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
@@ -61,6 +62,7 @@ class Program:
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self.algorithm, self.spec, self.strategies = algorithm, setup.spec, setup.strategies
         self.parts = self.fresh_parts(0)
+        check_parts(self.parts)
         self.networks = {name: Network(part.module) for name, part in self.parts.items()}
         self.schedule = algorithm.schedule()
         for item in self.schedule:
@@ -69,15 +71,19 @@ class Program:
                     raise unknown("part in the schedule", name, self.parts)
 
     def fresh_parts(self, *key: int | str) -> Mapping[str, Part]:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(*key))
+        with seeded_globals(*key):
             return self.algorithm.parts(self.spec)
+
+    def resting_networks(self, device: str) -> dict[str, Network]:
+        """For all use outside an update: in evaluation mode, and in fp32, as in an exported policy."""
+        return {name: Network(part.module.to(device).eval()) for name, part in self.fresh_parts(0).items()}
 
     def initial_state(self, seed: int) -> State:
         state = {"has_snapshot": torch.zeros(())}
         for name, part in self.fresh_parts(seed, "weights").items():
             weights = flatten(part.module)
             state |= {f"{name}/weights": weights} | optimiser_at_rest(name, weights)
+            state |= {constant_key(name, key): value for key, value in constants_of(part.module).items()}
         for item in self.schedule:
             if not isinstance(item, Fit):
                 slot = "target" if isinstance(item, Track) else "snapshot"
@@ -103,7 +109,7 @@ class Program:
 
     def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
         nets = nets or Nets(self.networks, state)
-        return PartView(part, self.parts[part].role, state[f"{part}/weights"], self.networks[part], nets, step)
+        return PartView(part, self.parts[part].role, state[f"{part}/weights"], nets.network(part), nets, step)
 
     def update(self, state: State, inputs: State, phase: Phase, differentiate: Differentiate) -> State:
         changes: State = {}

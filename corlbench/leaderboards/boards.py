@@ -1,20 +1,26 @@
 """Building the boards' CSV files and the site from the submissions."""
 
+import contextlib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
 import pandas as pd
 
-from corlbench.files import write_text
+from corlbench.errors import InputError
 from corlbench.leaderboards.submissions import Submission
 from corlbench.merging import find_metrics, join
+from corlbench.ownership import OwnedFolder, starts_with
 from corlbench.registry import Registry
 from corlbench.report.sheets import Entry, Sheet, board_sheets, conditions
 from corlbench.report.tables import Tables
 from corlbench.rows import Row
-from corlbench.runs import ROW, Run, write_table
+from corlbench.runs import Run
+from corlbench.table_files import CSV_START, ROW, as_csv, read_table
+
+_SITE_TITLE = "corlbench leaderboards"
 
 
 @attrs.frozen(eq=False)
@@ -72,20 +78,53 @@ def _board(entries: list[tuple[Submission, Row]], registry: Registry) -> Board:
     return Board(f"{joined.about.name}-{entries[0][1].facts.board}", tables, origins)
 
 
+def board_files(folder: Path) -> Iterator[Path]:
+    """Those that hold a board and are named after its scenario, as opposed to a user's own files and copies."""
+    for path in sorted(folder.glob("*.csv")):
+        with contextlib.suppress(InputError):
+            if (name := re.fullmatch(r"(.+)-[0-9a-f]{8}", path.stem)) and starts_with(path, CSV_START):
+                table = read_table(path, {})
+                if "submission" in table and set(table["scenario"]) == {name[1]}:
+                    yield path
+
+
+def boards_folder(root: Path) -> OwnedFolder:
+    return OwnedFolder(root / "boards", board_files)
+
+
+def site_folder(root: Path) -> OwnedFolder:
+    return OwnedFolder(root / "site", _site_of_first_release)
+
+
+def _site_of_first_release(folder: Path) -> Iterator[Path]:
+    index = folder / "index.html"
+    text = index.read_text(encoding="utf-8", errors="replace") if index.is_file() else ""
+    if f"<title>{_SITE_TITLE}</title>" in text:
+        yield index
+        yield from (page for page in folder.glob("*.html") if f'href="{page.name}"' in text)
+
+
+def require_free(boards: Sequence[Board], root: Path, site: bool) -> None:
+    """Refuse before anything is written."""
+    boards_folder(root).require(f"{board.name}.csv" for board in boards)
+    if site:
+        site_folder(root).require(["index.html", *(f"{board.name}.html" for board in boards)])
+
+
 def write_boards(boards: Sequence[Board], root: Path) -> None:
-    _clear(root / "boards", "csv", boards)
-    for board in boards:
-        write_table(board.leaderboard, root / "boards" / f"{board.name}.csv")
+    """Boards that have no submission any more are removed. The caller holds the root's lock."""
+    folder = boards_folder(root)
+    folder.replace({f"{board.name}.csv": as_csv(board.leaderboard) for board in boards}, outdated=folder.written())
 
 
 def write_site(boards: Sequence[Board], root: Path) -> None:
     from corlbench.report.document import as_svg, figures_of
     from corlbench.report.markup import Section, to_html
 
-    _clear(root / "site", "html", boards)
+    pages = {}
     for board in boards:
         sections = [Section(board_sheets(board.tables), as_svg(figures_of(board.tables))), Section([_sources(board)])]
-        write_text(root / "site" / f"{board.name}.html", to_html(board.name, sections))
+        pages[f"{board.name}.html"] = to_html(board.name, sections).encode()
     best = [board.origins[board.tables.ranked[0]][1] for board in boards]
     columns = [
         ("board", [Entry(board.name) for board in boards]),
@@ -94,18 +133,12 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
         ("first", [Entry(row.titled("")) for row in best]),
     ]
     index = Sheet.of(
-        "Boards", "Rows are ranked together only if they share a scenario, a stream and a budget.", columns
+        "Boards", "Rows are ranked together only if they share a scenario, a stream, a budget and a protocol.", columns
     )
     links = {board.name: f"{board.name}.html" for board in boards}
-    write_text(root / "site" / "index.html", to_html("corlbench leaderboards", [Section([index])], links))
-
-
-def _clear(folder: Path, suffix: str, boards: Sequence[Board]) -> None:
-    """Remove what was built for boards that have no submission any more."""
-    names = {board.name for board in boards}
-    for path in folder.glob(f"*-{'[0-9a-f]' * 8}.{suffix}"):
-        if path.stem not in names:
-            path.unlink()
+    pages["index.html"] = to_html(_SITE_TITLE, [Section([index])], links).encode()
+    folder = site_folder(root)
+    folder.replace(pages, outdated=folder.written())
 
 
 def _sources(board: Board) -> Sheet:

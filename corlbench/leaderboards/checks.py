@@ -15,13 +15,18 @@ from corlbench.protocols import Budget
 from corlbench.registry import Registry
 from corlbench.report.tables import Tables, scores
 from corlbench.rows import Row, board_of
-from corlbench.runs import ROW, Run, read_table
+from corlbench.runs import Run, changed_files
 from corlbench.settings import defaults
+from corlbench.table_files import ROW, read_table
 
 
 def problems(submission: Submission, registry: Registry) -> Iterator[str]:
     run, folder = submission.run, submission.folder
+    yield from changed_files(folder, run.about)
     yield from _of_seeds(run)
+    if run.records.empty:  # nothing else can be checked
+        yield "it has no results"
+        return
     tables = Tables(run, find_metrics(run.about.scenario["metrics"], registry))
     for row in run.about.rows:
         yield from (f"{row.label}: {problem}" for problem in (*_of_settings(run, row), *_of_records(tables, row)))

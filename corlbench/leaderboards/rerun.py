@@ -1,25 +1,36 @@
 """Training one of a submission's cells again, to see whether its records are real."""
 
+import itertools
 import random
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
 from corlbench import api
+from corlbench.episodes import Array
 from corlbench.errors import InputError, at
 from corlbench.leaderboards.submissions import Submission, cell_name
+from corlbench.plan.jobs import Job, Plan
 from corlbench.progress import progress_bars
-from corlbench.report.intervals import margin
+from corlbench.protocols import Progress
 from corlbench.report.tables import Tables
+from corlbench.rows import Row
 from corlbench.runner.execution import execute
-from corlbench.runs import ROW
+from corlbench.runs import Run
+from corlbench.scenario.combinations import Combination
 from corlbench.store import Store
+from corlbench.table_files import ROW
 
-_TOLERANCE = 2
-"""On other hardware a cell may differ by this many times the 95% range of the gap between two seeds."""
+_LEAST_SEEDS = 10
+"""Rerun where the last bits differ, since fewer would say too little about the noise."""
+_CONFIDENCE = 0.99
+_ROUNDING = 1e-3
+"""As a share of the score, for a row whose seeds all score the same."""
 
 
 def rerun(
@@ -35,37 +46,66 @@ def rerun(
     cell = cells.iloc[random.randrange(len(cells))]
     names, seed = tuple(cell[ROW[1:]]), int(cell["seed"])
     row = next(row for row in run.about.rows if row.names == names)
+    title, stack = cell_name(*row.names, seed), list(map(int, cell["stack"].split()))
     with at(submission.folder):
-        stream = run.about.scenario["stream"]
-        if ":" in repr([stream.get("env"), stream.get("sweep", {}).get("env")]):  # Gymnasium imports what precedes it
-            raise InputError("its env names a module to import. Register the environment in a plugin instead")
-        settings = {"engine.precision": row.facts.identity["engine"]["precision"], "loggers": []}
-        plan = api.make_plan(run.about.scenario, (), (), None, settings, "auto", plugins)
-        combination = next((c for c in plan.sizings if c.row.names == names), None)
-        if combination is None:
-            raise InputError(f"its scenario does not have the row {row.label}")
+        plan, combination = _plan(run, row, plugins)
+    stated = Tables(run, plan.scenario.metrics)
     with progress_bars() as progress, tempfile.TemporaryDirectory() as scratch:
         plan.prepare(progress)
-        job = plan.job(combination, list(map(int, cell["stack"].split())), row.label)
+        job = plan.job(combination, stack, row.label)
         job = attrs.evolve(job, sizing=attrs.evolve(job.sizing, setup=attrs.evolve(job.setup, mode=cell["mode"])))
-        again = api.gather(plan, Path(scratch), execute([job], Store(Path(scratch)), api.choose_runner(1), progress))
-    own = again.cells[again.cells["seed"] == seed].iloc[0]
-    title = cell_name(*row.names, seed)
-    if own["status"] != "finished":
-        return False, f"{title}: the rerun failed: {own['error'].strip().splitlines()[-1]}"
-    stated, found = Tables(run, plan.scenario.metrics), Tables(again, plan.scenario.metrics)
-    pairs = [(stated, row), (found, found.ranked[0])]
-    before, after = (tables.frames(which)[seed]["return"].to_numpy() for tables, which in pairs)
-    if before.shape == after.shape and np.allclose(before, after, rtol=1e-6):
-        return True, f"{title}: the rerun gave the same {len(after):,} returns"
-    said, got = (t.values[which][stated.ranking][t.seeds(which) == seed].item() for t, which in pairs)
-    figures = f"{stated.ranking} is {said:.6g} in the records and {got:.6g} in the rerun"
-    if job.key == row.facts.key and (own[["hardware", "versions"]] == cell[["hardware", "versions"]]).all():
-        return False, f"{title}: with the same code, data and hardware the returns differ; {figures}"
-    values = stated.values[row][stated.ranking]
-    allowed = _TOLERANCE * margin(values.std(ddof=1), len(values)) * np.sqrt(2 * len(values)) if len(values) > 1 else 0
-    close = bool(abs(said - got) <= allowed)
-    return (
-        close,
-        f"{title}: code, data or hardware differ; {figures}, {'within' if close else 'beyond'} the noise of seeds",
+        found = _trained(plan, [job], Path(scratch), progress)
+        own = found.run.cells[found.run.cells["seed"] == seed].iloc[0]
+        if own["status"] != "finished":
+            return False, f"{title}: the rerun failed: {own['error'].strip().splitlines()[-1]}"
+        before, after = (t.frames(r)[seed]["return"].to_numpy() for t, r in [(stated, row), (found, found.ranked[0])])
+        if before.shape == after.shape and np.allclose(before, after, rtol=1e-6, atol=0):
+            return True, f"{title}: the rerun gave the same {len(after):,} returns"
+        if not (causes := _differences(row, cell, found.ranked[0], own)):
+            return False, f"{title}: with the same code, data and hardware the returns differ"
+        jobs = plan.jobs({key: stack if key == job.key else plan.scenario.file.seed_list for key in plan.keys.values()})
+        found = _trained(plan, jobs, Path(scratch), progress)
+    said, got = stated.values[row][stated.ranking], found.values[found.ranked[0]][stated.ranking]
+    allowed = allowed_gap(len(said), got)
+    close = bool(abs(said.mean() - got.mean()) <= allowed)
+    return close, (
+        f"{row.label}: the rerun differs in its {' and '.join(causes)}. The mean {stated.ranking} is "
+        f"{said.mean():.6g} in the records and {got.mean():.6g} over {len(got)} seeds here, which is "
+        f"{'within' if close else 'beyond'} the {allowed:.3g} that the noise of seeds allows"
     )
+
+
+def allowed_gap(stated_seeds: int, rerun_scores: Array) -> float:
+    """Between the two means. The spread is the rerun's alone: forged records could claim any."""
+    count = len(rerun_scores)
+    if count < 2:
+        return 0.0
+    error = rerun_scores.std(ddof=1) * np.sqrt(1 / stated_seeds + 1 / count)
+    return float(max(stdtrit(count - 1, (1 + _CONFIDENCE) / 2) * error, _ROUNDING * abs(rerun_scores.mean())))
+
+
+def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combination]:
+    stream, seeds = run.about.scenario["stream"], run.about.seeds
+    if ":" in repr([stream.get("env"), stream.get("sweep", {}).get("env")]):  # Gymnasium imports what precedes it
+        raise InputError("its env names a module to import. Register the environment in a plugin instead")
+    further = (seed for seed in itertools.count() if seed not in seeds)
+    seeds = [*seeds, *itertools.islice(further, max(0, _LEAST_SEEDS - len(seeds)))]
+    settings = {"engine.precision": row.facts.identity["engine"]["precision"], "loggers": []}
+    plan = api.make_plan(run.about.scenario, (), (), seeds, settings, "auto", plugins)
+    for combination in plan.sizings:
+        if combination.row.names == row.names:
+            return plan, combination
+    raise InputError(f"its scenario does not have the row {row.label}")
+
+
+def _trained(plan: Plan, jobs: Sequence[Job], folder: Path, progress: Progress) -> Tables:
+    raised = execute(jobs, Store(folder), api.choose_runner(None), progress)
+    return Tables(api.gather(plan, folder, raised), plan.scenario.metrics)
+
+
+def _differences(stated: Row, stated_cell: pd.Series, found: Row, found_cell: pd.Series) -> list[str]:
+    """Why two runs of a cell need not be equal to the last bit."""
+    causes = [name for name in ("hardware", "versions") if stated_cell[name] != found_cell[name]]
+    if stated.facts.protocol != found.facts.protocol:
+        return ["protocol", *causes]
+    return ["code or data", *causes] if stated.facts.key != found.facts.key else causes

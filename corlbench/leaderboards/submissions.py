@@ -3,8 +3,7 @@
 import datetime
 import hashlib
 import json
-import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -12,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from corlbench.errors import InputError
-from corlbench.files import write_text
 from corlbench.names import require_name
-from corlbench.runs import ROW, Run, read_run, read_versioned, reading, write_run, write_table
+from corlbench.ownership import OwnedFolder, starts_with
+from corlbench.runs import Run, read_run_unchecked, read_versioned, run_files
 from corlbench.settings import build, describe
+from corlbench.table_files import ROW, as_csv, reading
 
-SUBMISSION_FORMAT = 1
+SUBMISSION_FORMAT = 2
+"""Format 1 has records.csv.gz in place of records.parquet."""
+_FILES = ("cells.csv", "records.parquet", "records.csv.gz", "leaderboard.csv", "run.json", "submission.json")
 
 
 @attrs.frozen(kw_only=True)
@@ -57,24 +59,37 @@ def read_submission(folder: Path) -> Submission:
         require_name(folder.resolve().name, "the submission's name")
         with reading(path):
             manifest = build(Manifest, read_versioned(path, SUBMISSION_FORMAT))
-    return Submission(folder, read_run(folder), manifest)
+    return Submission(folder, read_run_unchecked(folder), manifest)
+
+
+def existing_folders(root: Path) -> list[Path]:
+    """An `add` that was stopped leaves a folder with only hidden files, which does not count."""
+    return sorted(path for path in (root / "submissions").glob("[!.]*") if path.is_dir() and any(path.glob("[!.]*")))
 
 
 def submission_folders(root: Path) -> list[Path]:
-    folders = sorted(path for path in (root / "submissions").glob("[!.]*") if path.is_dir())
-    if not folders:
+    if not (folders := existing_folders(root)):
         raise InputError(f"{root} holds no submissions. `corlbench leaderboard add` makes one from a run's folder")
     return folders
 
 
-def write_submission(run: Run, leaderboard: pd.DataFrame, folder: Path) -> None:
-    """Whole or not at all. The caller holds the root's lock."""
-    draft = folder.with_name(f".draft-{folder.name}")
-    shutil.rmtree(draft, ignore_errors=True)
-    write_run(run, draft, "records.csv.gz")
-    write_table(leaderboard, draft / "leaderboard.csv")
+def submission_folder(folder: Path) -> OwnedFolder:
+    return OwnedFolder(folder, _of_first_release)
+
+
+def _of_first_release(folder: Path) -> Iterator[Path]:
+    if starts_with(folder / "submission.json", '{\n "format": 1,'):
+        yield from (folder / name for name in _FILES if name != "records.parquet")
+
+
+def new_submission(run: Run, folder: Path) -> Submission:
     added = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    manifest = Manifest(added=added, checksums=checksums(run))
-    write_text(draft / "submission.json", json.dumps(describe(manifest), indent=1) + "\n")
-    shutil.rmtree(folder, ignore_errors=True)
-    draft.rename(folder)
+    return Submission(folder, run, Manifest(added=added, checksums=checksums(run)))
+
+
+def write_submission(submission: Submission, leaderboard: pd.DataFrame) -> None:
+    """Whole or not at all. The caller holds the root's lock."""
+    manifest = json.dumps(describe(submission.manifest), indent=1) + "\n"
+    files = run_files(submission.run, compact=True)
+    files |= {"leaderboard.csv": as_csv(leaderboard), "submission.json": manifest.encode()}
+    submission_folder(submission.folder).replace(files, outdated=_FILES)

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from corlbench.episodes import Array, Episodes
+from corlbench.episodes import Array, Episodes, as_floats
 from corlbench.errors import InputError
 from corlbench.logs.cells import Cells
 from corlbench.logs.grouping import Rows, label_ranks
@@ -19,6 +19,7 @@ from corlbench.logs.times import DATE, read_times
 
 _CHUNK = 16_384
 """Rows handled at once where a whole copy would raise the peak of memory."""
+_LARGEST = np.finfo(np.float32).max
 
 
 def assemble(content: Any, mapping: Mapping[str, Any], time_limit: int | None, day_first: bool | None) -> Log:
@@ -57,7 +58,7 @@ class _Assembly:
         columns = [cells.columns[name] for names in self._used.values() for name in names]
         require_room(sum(column.size for column in columns if isinstance(column, Deferred)))
         self._vectors = {role: self._vector(parts) for role, parts in roles.vectors.items()}
-        self._rewards = cells.scalars(roles.single["reward"]).astype(np.float32)
+        self._rewards = as_floats(cells.scalars(roles.single["reward"]))
         self._closing = np.isnan(self._rewards)
         self._closing[self._closing] = np.isnan(self._vectors["action"].values[self._closing]).all(1)
         self._times, self._dated = None, False
@@ -119,7 +120,7 @@ class _Assembly:
         blocks: Blocks = {}
         pieces, columns = [], []
         for key, names in parts.items():
-            loaded = [self._cells.numbers(name).astype(np.float32, copy=False) for name in names]
+            loaded = [as_floats(self._cells.numbers(name)) for name in names]
             widths = [math.prod(values.shape[1:]) for values in loaded]
             blocks[key] = list(loaded[0].shape[1:]) if len(loaded) == 1 else [sum(widths)]
             pieces += [values.reshape(len(values), -1) for values in loaded]
@@ -128,16 +129,17 @@ class _Assembly:
             raise InputError(f"{names[0]!r} holds no numbers")
         if len(pieces) == 1:
             return _Vector(pieces[0], blocks, columns)
-        joined = np.empty((len(pieces[0]), len(columns)), np.float32)
+        joined = np.empty((len(pieces[0]), len(columns)), np.result_type(*{piece.dtype for piece in pieces}))
         for start in range(0, len(joined), _CHUNK):  # whole columns would pass through the cache once each
             np.concatenate([piece[start : start + _CHUNK] for piece in pieces], 1, out=joined[start : start + _CHUNK])
         return _Vector(joined, blocks, columns)
 
     def _require_finite(self, values: Array, columns: list[str], skipped: Array | bool) -> None:
-        if np.isfinite(values.sum(dtype=np.float64)):
+        if values.min() >= -_LARGEST and values.max() <= _LARGEST:
             return
-        for row in np.flatnonzero(~(np.isfinite(values).all(1) | skipped))[:1]:
-            entry = np.isfinite(values[row]).argmin()
+        usable = np.abs(values) <= _LARGEST
+        for row in np.flatnonzero(~(usable.all(1) | skipped))[:1]:
+            entry = usable[row].argmin()
             cause = "it is empty or NaN" if np.isnan(values[row, entry]) else "it is infinite, or too large for float32"
             raise self._rows.fault(row, cause, columns[entry])
 
@@ -166,7 +168,7 @@ class _Assembly:
             positions = joined[start : start + _CHUNK]
             said, seen = then.values[rows[positions]], now.values[rows[positions + 1]]
             if not np.array_equal(said, seen):
-                broken = positions[~np.isclose(said, seen, rtol=1e-4, atol=1e-6).all(1)]
+                broken = positions[~_alike(said, seen)]
                 last[broken], cuts = True, cuts + len(broken)
         if cuts:
             self._notes.append(
@@ -199,6 +201,12 @@ class _Assembly:
         return label_ranks(labels, appearance)[codes[first_rows]]
 
 
+def _alike(first: Array, second: Array) -> Array:
+    """For each row, whether the two differ by no more than rounding, in whatever units they are."""
+    rounding = max(np.finfo(values.dtype).eps for values in (first, second)) * np.abs(second)
+    return (np.abs(first - second) <= 1e-4 * np.ptp(second, axis=0) + rounding).all(1)
+
+
 def _episodes_as_columns(episodes: Episodes) -> dict[str, Any]:
     """A row for each observation, so that episodes made by hand get the checks that a table does."""
     given = {name: np.asarray(array) for name, array in episodes.arrays().items()}
@@ -212,5 +220,5 @@ def _episodes_as_columns(episodes: Episodes) -> dict[str, Any]:
     columns = {"episode": numbers, "observations": given["observations"]}
     columns["terminated"] = given["terminated"][numbers] & np.append(np.diff(numbers) > 0, True)
     for name in given.keys() & {"actions", "rewards", "log_probs"}:
-        columns[name] = np.insert(given[name].astype(np.float32), np.cumsum(lengths), np.nan, axis=0)
+        columns[name] = np.insert(as_floats(given[name]), np.cumsum(lengths), np.nan, axis=0)
     return columns | ({"time": given["times"][numbers]} if "times" in given else {})

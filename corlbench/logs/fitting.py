@@ -1,5 +1,6 @@
 """Holding logs against a stream's spaces, and finding those spaces where no environment gives them."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
@@ -13,64 +14,61 @@ from corlbench.errors import InputError
 from corlbench.logs.log import Blocks, Log
 from corlbench.logs.roles import numbered, words
 from corlbench.protocols import Spec
-from corlbench.spaces import Space, deserialise_space, encode, key_name, leaves, one_hot_ranges, split_rows
+from corlbench.spaces import Space, deserialise_space, encode, float_type, key_name, leaves, one_hot_ranges, split_rows
 
 MAX_INFERRED_ACTIONS = 100
 _OVERSHOOT = 0.05
 """How far beyond its bounds, as a share of their span, an action may lie without counting as outside."""
+_MOST_OUTSIDE = 0.1
 
 
 def complete_spec(logs: Sequence[Log], known: Spec | None, actions: Space | None = None) -> Spec:
     """The spaces of a stream of logs. What neither an environment nor the user states comes from the logs."""
     if known is None:
         declared = None if logs[0].spaces is None else deserialise_space(logs[0].spaces[1])
-        return Spec(_observation_space(logs[0]), _action_space(logs, actions or declared))
-    return attrs.evolve(known, action_space=_action_space(logs, actions or known.action_space))
+        spec = Spec(_observation_space(logs[0]), actions or declared or _suggested_actions(logs))
+    else:
+        spec = attrs.evolve(known, action_space=actions or known.action_space)
+    limits, first = spec.action_space, logs[0].episodes.actions
+    if not isinstance(limits, gym.spaces.Box) or limits.is_bounded() or first.shape[1] != spec.action_size:
+        return spec
+    # Later stages have no say, so that appending one leaves the earlier ones as they were.
+    least, most = (
+        extreme.reshape(limits.shape).clip(limits.low, limits.high) for extreme in (first.min(0), first.max(0))
+    )
+    low = np.where(limits.bounded_below, limits.low, least)
+    high = np.where(limits.bounded_above, limits.high, most)
+    return attrs.evolve(spec, action_space=box_between(low, high), action_limits=limits)
+
+
+def box_between(low: Array, high: Array) -> gym.spaces.Box:
+    """Of float32, unless that could not tell its values apart."""
+    centre = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0))
+    span = high - low
+    dtype = float_type(centre, np.where(np.isfinite(span) & (span > 0), span, 1))
+    return gym.spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
 
 
 def _observation_space(log: Log) -> Space:
     if log.spaces is not None:
         return deserialise_space(log.spaces[0])
-    boxes = {name: gym.spaces.Box(-np.inf, np.inf, shape or [1]) for name, shape in log.observations.items()}
+    rows = log.episodes.observations
+    unbounded = functools.partial(gym.spaces.Box, -np.inf, np.inf, dtype=rows.dtype.type)
+    boxes = {name: unbounded(shape or [1]) for name, shape in log.observations.items()}
     if log.keyed:
         return gym.spaces.Dict(list(boxes.items()))
-    return boxes.get("") or gym.spaces.Box(-np.inf, np.inf, log.episodes.observations.shape[1:])
+    return boxes.get("") or unbounded(rows.shape[1:])
 
 
-def _action_space(logs: Sequence[Log], declared: Space | None) -> Space:
-    """The declared space, with any infinite bounds taken from the stages' actions; or else what those suggest."""
-    size = logs[0].episodes.actions.shape[1] if declared is None else gym.spaces.flatdim(declared)
-    stages = [
-        log.episodes.actions for log in logs if log.episodes.actions.shape[1] == size
-    ]  # fitting the others names their fault
-    if declared is None and stages[0].shape[1] == 1 and all((actions % 1 == 0).all() for actions in stages):
+def _suggested_actions(logs: Sequence[Log]) -> Space:
+    """Discrete for one column of a few whole numbers, and otherwise an unbounded Box."""
+    first = logs[0].episodes.actions
+    stages = [log.episodes.actions for log in logs]
+    if first.shape[1] == 1 and all((actions % 1 == 0).all() for actions in stages):
         low, high = int(min(map(np.min, stages))), int(max(map(np.max, stages)))
-        start = low if low < 0 or low == 1 else 0
-        if high - start < MAX_INFERRED_ACTIONS:
-            return gym.spaces.Discrete(high - start + 1, start=start)
-    box = gym.spaces.Box(-np.inf, np.inf, stages[0].shape[1:]) if declared is None else declared
-    if not isinstance(box, gym.spaces.Box) or box.is_bounded() or not stages:
-        return box
-    # Bounds move only when they must, because moving them means training every stage again.
-    lowest, highest = _round_bounds(stages[0])
-    for actions in stages[1:]:
-        if _outside(actions, lowest, highest).mean() > 0.01:
-            lowest, highest = _round_bounds(np.vstack([actions, lowest, highest]))
-    lowest = np.where(box.bounded_below, box.low, lowest.reshape(box.shape))
-    highest = np.where(box.bounded_above, box.high, highest.reshape(box.shape))
-    return gym.spaces.Box(lowest.astype(np.float32), highest.astype(np.float32))
-
-
-def _round_bounds(actions: Array) -> tuple[Array, Array]:
-    """The range of each entry, widened to the second digit of its span."""
-    low, high = actions.min(0).astype(np.float64), actions.max(0).astype(np.float64)
-    unit = 10 ** (np.floor(np.log10(np.where(high > low, high - low, 1e-6))) - 1)
-    return np.floor((low / unit).round(3)) * unit, np.ceil((high / unit).round(3)) * unit
-
-
-def _outside(actions: Array, low: Array, high: Array) -> Array:
-    margin = _OVERSHOOT * (high - low)
-    return ((actions < low - margin) | (actions > high + margin)).any(1)
+        if high - low < MAX_INFERRED_ACTIONS:
+            return gym.spaces.Discrete(high - low + 1, start=low)
+    return gym.spaces.Box(-np.inf, np.inf, first.shape[1:], first.dtype.type)
 
 
 def aligned(log: Log, first: Log) -> Log:
@@ -132,8 +130,8 @@ def _checked(values: Array, shape: Sequence[int] | None, leaf: Space, what: str,
     return values
 
 
-def fitted_actions(log: Log, space: Space, whose: str) -> Array:
-    actions = log.episodes.actions
+def fitted_actions(log: Log, spec: Spec, whose: str, clip: bool = False) -> Array:
+    actions, space = log.episodes.actions, spec.action_limits or spec.action_space
     if isinstance(space, gym.spaces.Discrete):
         if actions.shape[1] == space.n > 1 and np.isin(actions, (0, 1)).all() and (actions.sum(1) == 1).all():
             return actions.argmax(1) + space.start
@@ -142,20 +140,34 @@ def fitted_actions(log: Log, space: Space, whose: str) -> Array:
         raise InputError(f"{whose} actions are {space}, and only Box and Discrete ones are supported")
     _checked(actions, log.actions.get(""), space, "actions", whose)
     own = deserialise_space(log.spaces[1]) if log.spaces else None
-    if (
-        isinstance(own, gym.spaces.Box)
-        and own.is_bounded()
-        and not np.allclose([own.low, own.high], [space.low, space.high])
-    ):
-        raise InputError(f"its actions lie in {own}, but {whose} lie in {space}")
+    if isinstance(own, gym.spaces.Box) and own.is_bounded():
+        gaps = np.abs([own.low.ravel() - space.low.ravel(), own.high.ravel() - space.high.ravel()])
+        if (gaps > 1e-5 * (own.high - own.low).ravel()).any():
+            raise InputError(f"its actions lie in {own}, but {whose} lie in {space}")
+    if clip:
+        return actions.reshape(-1, *space.shape).clip(space.low, space.high)
     # An environment clips what exploration pushes beyond its bounds, and so does the engine. Other units show as more.
-    if (share := _outside(actions[:: 1 + len(actions) // 10**5], space.low.ravel(), space.high.ravel()).mean()) > 0.5:
-        span = f"{actions.min():g} to {actions.max():g}"
-        raise InputError(f"{share:.0%} of its actions, which span {span}, lie outside {whose} {space}")
+    if (share := share_outside(actions, spec)) > _MOST_OUTSIDE:
+        raise InputError(
+            f"{share:.0%} of its actions, which span {actions.min():g} to {actions.max():g}, lie outside {whose} "
+            f"{space}. Are they in other units? If they were clipped before they took effect, set clip_actions = true "
+            "for its stage (--clip-actions)"
+        )
     return actions.reshape(-1, *space.shape)
 
 
-def fitted(log: Log, spec: Spec, whose: str) -> Episodes:
+def share_outside(actions: Array, spec: Spec) -> float:
+    """The share of rows with an entry clearly beyond the limits of a Box."""
+    limits, usual = spec.action_limits or spec.action_space, spec.action_space
+    if not (isinstance(limits, gym.spaces.Box) and isinstance(usual, gym.spaces.Box)):
+        return 0.0
+    rows = actions.reshape(len(actions), -1)[:: 1 + len(actions) // 10**5]
+    margin = _OVERSHOOT * (usual.high - usual.low).ravel()
+    return float(((rows < limits.low.ravel() - margin) | (rows > limits.high.ravel() + margin)).any(1).mean())
+
+
+def fitted(log: Log, spec: Spec, whose: str, clip_actions: bool = False) -> Episodes:
     """The episodes as a learner gets them. `whose` names the owner of the spaces in errors."""
     observations = encode(spec.observation_space, observation_rows(log, spec.observation_space, whose))
-    return attrs.evolve(log.episodes, observations=observations, actions=fitted_actions(log, spec.action_space, whose))
+    actions = fitted_actions(log, spec, whose, clip_actions)
+    return attrs.evolve(log.episodes, observations=observations, actions=actions)

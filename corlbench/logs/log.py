@@ -1,5 +1,6 @@
 """A checked log, and its cache."""
 
+import contextlib
 import functools
 import json
 import shutil
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import safetensors.numpy
+import numpy as np
 
 from corlbench.episodes import Array, Episodes
 from corlbench.files import atomic, cache_folder, digest, lock
 
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
+"""Raise it when a built-in reader or the checks come to read a file in another way."""
 
 Blocks = dict[str, list[int]]
 """The named parts of a row in order, each with its shape. A plain vector is one part, named ""."""
@@ -21,7 +23,7 @@ Blocks = dict[str, list[int]]
 
 @attrs.frozen(eq=False, kw_only=True)
 class Log:
-    """Episodes as they were logged, with observations and actions as rows of float32."""
+    """Episodes as they were logged, with observations and actions as rows of floats."""
 
     episodes: Episodes
     observations: Blocks
@@ -30,6 +32,10 @@ class Log:
     """Whether the observation's parts are a dict's entries, as opposed to named columns of a vector."""
     spaces: list[str] | None = None
     """The observation and action spaces in Minari's JSON, if the source declares them."""
+    environment: dict[str, Any] | None = None
+    """The id, entry_point and kwargs of the environment that it is meant to be scored in, if the source says."""
+    reference: list[float] | None = None
+    """The returns that score 0 and 100, if the source says."""
     dated: bool = False
     """Whether the episodes' times are seconds since 1970, as opposed to numbers in some unit."""
     groups: Array | None = None
@@ -52,22 +58,22 @@ def stamp(path: Path) -> str:
 
 def cached(source: object, version: object, read: Callable[[], Log]) -> Log:
     """The log from the cache, which holds one version of each source."""
-    flat = cache_folder("datasets") / digest(source) / f"{digest([_CACHE_FORMAT, version])}.safetensors"
-    with lock(flat.parent):
-        if not flat.exists():
-            log = read()
-            shutil.rmtree(flat.parent, ignore_errors=True)
-            about = attrs.asdict(log, recurse=False, filter=lambda field, _: field.name not in ("episodes", "groups"))
-            arrays = log.episodes.arrays() | ({} if log.groups is None else {"groups": log.groups})
-            with atomic(flat) as draft:
-                safetensors.numpy.save_file(arrays, draft, {"about": json.dumps(about)})
-            return log
-        return _load(flat)
+    path = cache_folder("datasets") / digest(source) / f"{digest([_CACHE_FORMAT, version])}.npz"
+    with lock(path.parent):
+        with contextlib.suppress(Exception):  # it is missing, or fails its archive's checksums in any way
+            return _load(path, stamp(path))
+        log = read()
+        shutil.rmtree(path.parent, ignore_errors=True)
+        about = attrs.asdict(log, recurse=False, filter=lambda field, _: field.name not in ("episodes", "groups"))
+        arrays = log.episodes.arrays() | ({} if log.groups is None else {"groups": log.groups})
+        with atomic(path) as draft, draft.open("wb") as file:
+            np.savez(file, about=json.dumps(about), **arrays)  # type: ignore[arg-type]
+        return log
 
 
 @functools.lru_cache(maxsize=2)
-def _load(flat: Path) -> Log:
-    with safetensors.safe_open(flat, "np") as file:
-        about: dict[str, Any] = json.loads(file.metadata()["about"])
-    arrays = safetensors.numpy.load_file(flat)
+def _load(path: Path, _stamp: str) -> Log:
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    about: dict[str, Any] = json.loads(arrays.pop("about").item())
     return Log(groups=arrays.pop("groups", None), episodes=Episodes(**arrays), **about)

@@ -10,8 +10,8 @@ import psutil
 from corlbench.episodes import Array
 from corlbench.errors import InputError
 
-_BYTES_PER_NUMBER = 12
-"""Loading holds up to three copies, of four bytes each."""
+_BYTES_PER_NUMBER = 24
+"""Loading holds up to three copies, of up to eight bytes each."""
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from corlbench.errors import InputError, at, did_you_mean, summary, unknown
-from corlbench.fingerprint import source_hash
+from corlbench.fingerprint.code import UserCode
 from corlbench.logs.log import Log, cached, stamp
 from corlbench.logs.reader import Reader
 from corlbench.settings import positive
@@ -36,7 +36,8 @@ class LogData:
         if not self.file.exists():
             nearby = [str(neighbour) for neighbour in self.file.parent.glob("*")]
             raise InputError(f"{self.file}: no such file.{did_you_mean(str(self.file), nearby)}")
-        return stamp(self.file), *(source_hash(reader.read) for reader in self.readers.values())
+        code = UserCode()
+        return stamp(self.file), *(code.hash(reader.read) for reader in self.readers.values())
 
     def prepare(self, progress: object) -> None:
         """There is nothing to fetch."""
@@ -45,12 +46,7 @@ class LogData:
         with at(self.file or "data"):
             if self.file is None:
                 return self._in_memory
-            try:
-                return self._from_file(self.file)
-            except InputError:
-                raise
-            except Exception as error:  # each format's library has exceptions of its own
-                raise InputError(f"cannot be read; it may be damaged or cut off ({summary(error)})") from error
+            return self._from_file(self.file)
 
     @functools.cached_property
     def _in_memory(self) -> Log:
@@ -58,7 +54,12 @@ class LogData:
 
     def _from_file(self, file: Path) -> Log:
         def read() -> Log:
-            log = self._assemble(self._reader(file).read(file))
+            try:
+                log = self._assemble(self._reader(file).read(file))
+            except InputError:
+                raise
+            except Exception as error:  # each format's library has exceptions of its own
+                raise InputError(f"cannot be read; it may be damaged or cut off ({summary(error)})") from error
             if stamp(file) != self._version[0]:
                 raise InputError("it changed while it was in use. Run again, or work on a copy")
             return log

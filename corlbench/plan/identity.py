@@ -5,15 +5,16 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from corlbench.fingerprint import source_hash
+from corlbench.env_identity import identify_env, registration
+from corlbench.fingerprint.code import UserCode, is_built_in
 from corlbench.forecasting import Forecaster
 from corlbench.protocols import Precision
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.schema import ScenarioFile
 from corlbench.settings import describe
 
-ENGINE_REVISION = 2
-"""Raise it when a change to the core alters what is learned or recorded, beyond rounding."""
+PROTOCOL = 2
+"""The version of how corlbench itself scales, samples, trains and scores. The golden tests say when to raise it."""
 
 
 class Identifier:
@@ -21,25 +22,38 @@ class Identifier:
 
     def __init__(self, file: ScenarioFile, precision: Precision) -> None:
         # Cached per run: a plugin may be edited between two.
-        self._source: Callable[[type], str] = functools.cache(source_hash)
+        self.code = UserCode()
+        self._source: Callable[[type], str] = functools.cache(self.code.hash)
+        self._environment: Callable[[str], dict[str, Any] | None] = functools.cache(self._identify_env)
         self._shared = {
-            "engine": {"revision": ENGINE_REVISION, "precision": precision, "mode": file.engine.mode},
+            "protocol": PROTOCOL,
+            "engine": {"precision": precision, "mode": file.engine.mode},
             "scaling": describe(file.scaling),
             "evaluation": describe(file.evaluation),
         }
 
     def identity(self, combination: Combination, data: Mapping[str, Any]) -> dict[str, Any]:
+        stream = combination.stream
+        environments = [known for known in map(self._environment, stream.environments) if known is not None]
         own = {
-            "stream": {"source": self._source(type(combination.stream)), "data": dict(data)},
+            "stream": self._class(type(stream)) | {"environments": environments, "data": dict(data)},
             "algorithm": self._plugin(combination.method),
             "strategies": [self._plugin(strategy) for strategy in combination.strategies],
             "budget": describe(combination.budget),
         }
         return json.loads(json.dumps(own | self._shared, default=repr))
 
+    def _identify_env(self, name: str) -> dict[str, Any] | None:
+        spec = registration(name)
+        return None if spec is None else identify_env(spec, self.code)
+
+    def _class(self, cls: type) -> dict[str, Any]:
+        version = getattr(cls, "version", None)  # a plugin may have a setting of that name instead
+        known = {"class": cls.__qualname__, "version": version if isinstance(version, int | str) else None}
+        return known if is_built_in(cls) else known | {"source": self._source(cls)}
+
     def _plugin(self, settings: object) -> dict[str, Any]:
-        cls = type(settings)
         described = describe(settings)
         if isinstance(forecaster := getattr(settings, "forecaster", None), Forecaster):
             described["forecaster"] = self._plugin(forecaster)
-        return {"class": cls.__qualname__, "source": self._source(cls), "settings": described}
+        return self._class(type(settings)) | {"settings": described}

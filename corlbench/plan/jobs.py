@@ -1,16 +1,20 @@
 """A run's plan: a key for each combination, and a job for each stack of seeds still to train."""
 
-from collections import Counter
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
-import gymnasium as gym
+import cloudpickle
 
+from corlbench.env_identity import registration
 from corlbench.errors import at
 from corlbench.files import digest
+from corlbench.fingerprint.code import UserCode
+from corlbench.fingerprint.sources import ModuleSource, pinned
 from corlbench.plan.identity import Identifier
-from corlbench.plan.sizing import Sizing, choose_precision, size_all
+from corlbench.plan.sizing import Sizing, choose_precision, in_runs, size_all
 from corlbench.protocols import Logger, Method, Progress, Setup, Stream
 from corlbench.rows import Facts, Row, board_of, short_labels
 from corlbench.scenario.combinations import Combination
@@ -34,6 +38,12 @@ class Job:
     loggers: Sequence[type[Logger]] = ()
     envs: Mapping[str, Any] = attrs.field(factory=dict)
     """The registration of the stream's environment, which a script may have made in this process alone."""
+    code: UserCode = attrs.field(factory=UserCode)
+    """The user's files as they were when the key was made."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickling imports the user's modules, which may have been edited by the time that a worker starts."""
+        return _unpickled, (self.code.sources, cloudpickle.dumps(attrs.asdict(self, recurse=False)))
 
     def key_after(self, stages: int) -> str | None:
         """The key that it would have if the stream ended there, where such a run is the start of this one."""
@@ -54,6 +64,11 @@ class Job:
     @property
     def estimated_seconds(self) -> float:
         return self.sizing.seconds_per_seed() * len(self.setup.seeds)
+
+
+def _unpickled(sources: Mapping[str, ModuleSource], fields: bytes) -> Job:
+    with pinned(sources):
+        return Job(**cloudpickle.loads(fields))
 
 
 class Plan:
@@ -79,27 +94,43 @@ class Plan:
         identifier = Identifier(self.scenario.file, self.precision)
         self.identities = {c: identifier.identity(c, data[id(c.stream)]) for c in self.sizings}
         self.keys = {combination: digest(identity) for combination, identity in self.identities.items()}
+        self._code = identifier.code
+        for source in self._code.stale.values():
+            logging.getLogger("corlbench").warning(
+                "%s is not what was imported from it. The imported code runs, in this process alone. "
+                "Reload the module or restart Python to run the file as it is now.",
+                source.path,
+            )
+
+    def outlines(self) -> list[Row]:
+        """Each combination, with what is known of it before its data is at hand."""
+        rows = []
+        for combination in self.sizings:
+            weighers = [combination.method.stage_weights, *(s.stage_weights for s in combination.strategies)]
+            stages = len(combination.stream)
+            weights = next((w for weigh in weighers if (w := weigh(stages)) is not None), None)
+            facts = Facts(stages=stages, stage_weights=None if weights is None else tuple(weights.tolist()))
+            rows.append(attrs.evolve(combination.row, facts=facts))
+        return rows
 
     def rows(self) -> list[Row]:
         """Each combination, with all that a report needs to know of it."""
         rows, file = [], self.scenario.file
-        for combination, identity in self.identities.items():
+        for row, (combination, identity) in zip(self.outlines(), self.identities.items(), strict=True):
             stream, spec = combination.stream, self.sizings[combination].setup.spec
-            weighers = [combination.method.stage_weights, *(s.stage_weights for s in combination.strategies)]
-            weights = next((w for weigh in weighers if (w := weigh(len(stream))) is not None), None)
-            facts = Facts(
+            reference = stream.reference_returns()
+            facts = attrs.evolve(
+                row.facts,
                 key=self.keys[combination],
-                board=board_of({"name": file.name, "training": file.training}, identity, stream.reference_returns()),
+                board=board_of({"name": file.name, "training": file.training}, identity, reference),
                 identity=identity,
-                stages=len(stream),
                 on_policy=spec.on_policy,
                 horizon=spec.horizon,
                 spaces=(serialise_space(spec.observation_space), serialise_space(spec.action_space)),
                 scored_by=stream.scored_by,
-                reference=stream.reference_returns(),
-                stage_weights=None if weights is None else tuple(weights.tolist()),
+                reference=reference,
             )
-            rows.append(attrs.evolve(combination.row, facts=facts))
+            rows.append(attrs.evolve(row, facts=facts))
         return rows
 
     def job(self, combination: Combination, seeds: Sequence[int], label: str) -> Job:
@@ -113,15 +144,19 @@ class Plan:
             self.scenario.file.evaluation,
             attrs.evolve(sizing, setup=attrs.evolve(sizing.setup, seeds=tuple(seeds))),
             self.scenario.loggers,
-            {name: gym.registry[name] for name in [getattr(combination.stream, "env", None)] if name in gym.registry},
+            {spec.id: spec for spec in map(registration, combination.stream.environments) if spec is not None},
+            self._code,
         )
 
     def stacks(self, shard: tuple[int, int] = (1, 1)) -> list[tuple[Combination, tuple[int, ...]]]:
         """The ith of n shares of the work. Shares depend on the scenario alone, so machines need not talk."""
         distinct = {key: combination for combination, key in self.keys.items()}.values()
-        stacks = [(combination, stack) for combination in distinct for stack in self.sizings[combination].stacks]
-        stacks.sort(key=lambda item: -self.sizings[item[0]].seconds_per_seed())
-        return stacks[shard[0] - 1 :: shard[1]]
+        lots = [(combination, lot) for combination in distinct for lot in self.sizings[combination].lots]
+        lots.sort(key=lambda item: -self.sizings[item[0]].seconds_per_seed())
+        own: dict[Combination, list[int]] = defaultdict(list)
+        for combination, lot in lots[shard[0] - 1 :: shard[1]]:
+            own[combination] += lot
+        return [(c, stack) for c, seeds in own.items() for stack in in_runs(seeds, self.sizings[c].width)]
 
     def jobs(self, finished: Mapping[str, Collection[int]], shard: tuple[int, int] = (1, 1)) -> list[Job]:
         """What is left to do, given the finished seeds of each key, in a good order to start it."""

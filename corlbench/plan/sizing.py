@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections import Counter
+from collections.abc import Sequence
 
 import attrs
 import loky
@@ -19,8 +20,8 @@ from corlbench.scenario.loading import Scenario
 
 _PROCESS_BYTES = 600 * 2**20
 _USABLE_MEMORY = 0.9
-_COPIES_OF_A_STAGE = 3
-"""The packed rows, the table that they join, and temporaries."""
+_COPIES_OF_A_STAGE, _COPIES_OF_THE_MEMORY = 2, 7
+"""In float32 rows: the table and temporaries; and beside those, raw rows in float64 and a checkpoint's copy."""
 _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 """On a CPU, stacking saves overhead only until the activations outgrow the cache."""
 # Compiling, with an empty cache, costs at most the first two and saves at least the last two for each update.
@@ -38,14 +39,23 @@ class Sizing:
     cost: Cost
     updates: int
     """Per seed, over the whole stream."""
+    lot_size: int
+    """The seeds that go to a shard together: a stack on a CPU with memory to spare, whatever this machine is."""
 
     @property
     def stacks(self) -> list[tuple[int, ...]]:
-        seeds = self.setup.seeds
-        return [seeds[start : start + self.width] for start in range(0, len(seeds), self.width)]
+        return in_runs(self.setup.seeds, self.width)
+
+    @property
+    def lots(self) -> list[tuple[int, ...]]:
+        return in_runs(self.setup.seeds, self.lot_size)
 
     def seconds_per_seed(self, flops_per_second: float = 50e9) -> float:
         return self.cost.seconds or self.updates * (self.cost.flops_per_update / flops_per_second + 1e-4)
+
+
+def in_runs(seeds: Sequence[int], length: int) -> list[tuple[int, ...]]:
+    return [tuple(seeds[start : start + length]) for start in range(0, len(seeds), length)]
 
 
 def choose_precision(scenario: Scenario, device: str) -> Precision:
@@ -106,18 +116,26 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
             f"it needs about {needed / 1e9:,.1f} GB of memory ({fixed / 1e9:,.1f} GB for data and the process), "
             f"and this {setup.device} can give {available / 1e9:,.1f} GB"
         )
-    if setup.device == "cpu" and (cost.stack or cost.weights):
-        most = min(most, cost.stack or min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights)))
+    on_a_cpu = seeds
+    if cost.stack or cost.weights:
+        on_a_cpu = cost.stack or min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
+    if setup.device == "cpu":
+        most = min(most, on_a_cpu)
     # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
     # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
-    width = engine.stack_width or next(w for w in range(min(most, seeds), 0, -1) if seeds % w == 0)
+    width = engine.stack_width or _largest_divisor(seeds, most)
     updates = setup.budget.updates_per_stage * setup.stages
     turns = math.ceil(uses * seeds / width / 2)  # on two cores, where one waits while the other compiles
     saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
     repays = cost.parts > 0 and saved > _COMPILER_SECONDS + _SECONDS_PER_GRAPH * cost.graphs
     automatic: Mode = "compiled" if repays else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
-    return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates)
+    lot_size = engine.stack_width or _largest_divisor(seeds, on_a_cpu)
+    return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates, lot_size)
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return next(divisor for divisor in range(min(most, number), 0, -1) if number % divisor == 0)
 
 
 def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
@@ -128,8 +146,9 @@ def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
     if "all_data" not in needs:
         in_trajectories = (setup.budget.memory_trajectories or total) * (setup.spec.horizon or total)
         remembered = min(remembered, setup.budget.memory_transitions or total, in_trajectories)
-    # Datasets as loaded take about half the room of packed rows, which repeat each observation and action.
-    return 4 * row_size(setup.spec) * (total // 2 + _COPIES_OF_A_STAGE * (max(stage_sizes) + remembered))
+    # Datasets as loaded may be in float64, but do not repeat each observation and action as rows do.
+    rows = total + _COPIES_OF_A_STAGE * max(stage_sizes) + _COPIES_OF_THE_MEMORY * remembered
+    return 4 * row_size(setup.spec) * rows
 
 
 def worker_count(sizings: list[Sizing], requested: int | None) -> int:
@@ -149,7 +168,7 @@ def training_flops(device: str, precision: Precision) -> float:
     dtype = torch.bfloat16 if hardware.arithmetic_for(precision, device) == "bf16" else torch.float32
     matrices = torch.ones(8 if device == "cpu" else 256, 256, 256, device=device, dtype=dtype)
     timings = []
-    with hardware.one_core():
+    with hardware.one_core(device):
         for _ in range(10):
             start = time.perf_counter()
             torch.bmm(matrices, matrices)[0, 0, 0].item()

@@ -27,7 +27,7 @@ def indistinct(merits: Sequence[Array]) -> Array:
         gap, error = np.abs(means[:, None] - means[rivals]), errors[:, None] + errors[rivals]
         shares = errors**2 / (counts - 1)
         chance = 2 * stdtr(error**2 / (shares[:, None] + shares[rivals]), -gap / np.sqrt(error))
-    return ~((chance < 0.05) | (error == 0) & (gap > 0))
+    return ~((chance < 0.05) | (error == 0) & (gap > 0) | np.isnan(gap))  # a row with no results ties with none
 
 
 @attrs.frozen(eq=False)

@@ -2,19 +2,19 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from corlbench.files import atomic, lock, require_writable, write_text
+from corlbench.ownership import OwnedFolder, starts_with
 from corlbench.report import curves, overview, sweeps
 from corlbench.report.comparison import across
-from corlbench.report.markup import Section, latex_document, to_html, to_latex, to_markdown
+from corlbench.report.markup import LATEX_START, Section, latex_document, to_html, to_latex, to_markdown
 from corlbench.report.sheets import across_sheet, board_sheets
 from corlbench.report.tables import Tables
-from corlbench.runs import write_table
+from corlbench.table_files import CSV_START, as_csv
 
 Figures = Mapping[str, Figure | None]
 
@@ -40,7 +40,8 @@ def as_svg(figures: Figures) -> dict[str, bytes]:
 
 
 def write_report(all_tables: Sequence[Tables], folder: Path) -> None:
-    require_writable(folder)
+    owned = OwnedFolder(folder, _of_first_release)
+    owned.require(["report.html", "tables.md", "tables.tex", "report.tex", "report.csv"])
     sections, figures, seen = [], dict[str, Figure | None](), Counter[str]()
     for tables in all_tables:
         name = tables.run.about.name
@@ -54,13 +55,30 @@ def write_report(all_tables: Sequence[Tables], folder: Path) -> None:
         sections.append(Section([across_sheet(compared)], as_svg(own)))
         figures |= own
     sheets = [sheet for section in sections for sheet in section.sheets]
-    drawn = {f"{name}.pdf": figure for name, figure in figures.items() if figure is not None}
-    with lock(folder / "outputs"):
-        for name, figure in drawn.items():
-            with atomic(folder / name) as draft:
-                figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
-        write_text(folder / "report.html", to_html(", ".join(seen), sections))
-        write_text(folder / "tables.md", "\n".join(map(to_markdown, sheets)))
-        write_text(folder / "tables.tex", "\n".join(map(to_latex, sheets)))
-        write_text(folder / "report.tex", latex_document(sheets, list(drawn)))
-        write_table(pd.concat([tables.leaderboard for tables in all_tables]), folder / "report.csv")
+    drawn = {f"{name}.pdf": _as_pdf(figure) for name, figure in figures.items() if figure is not None}
+    texts = {
+        "report.html": to_html(", ".join(seen), sections),
+        "tables.md": "\n".join(map(to_markdown, sheets)),
+        "tables.tex": "\n".join(map(to_latex, sheets)),
+        "report.tex": latex_document(sheets, list(drawn)),
+    }
+    table = as_csv(pd.concat([tables.leaderboard for tables in all_tables]))
+    with owned.lock():
+        owned.replace(drawn | {name: text.encode() for name, text in texts.items()} | {"report.csv": table})
+
+
+def _as_pdf(figure: Figure) -> bytes:
+    figure.savefig(content := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return content.getvalue()
+
+
+def _of_first_release(folder: Path) -> Iterator[Path]:
+    """Its report.tex names the figures and repeats the tables, which shows whether those were edited."""
+    document, tables = folder / "report.tex", folder / "tables.tex"
+    if not (starts_with(folder / "report.csv", CSV_START) and starts_with(document, LATEX_START)):
+        return
+    text = document.read_bytes()
+    yield from (folder / name for name in ("report.html", "tables.md", "report.tex", "report.csv"))
+    yield from (figure for figure in folder.glob("*.pdf") if f"{{{figure.name}}}".encode() in text)
+    if starts_with(tables, r"\begin{table}") and tables.read_bytes() in text.replace(rb"\clearpage", b""):
+        yield tables

@@ -25,6 +25,10 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "–": "--",
 }
 MAX_LATEX_LINES = 40
+LATEX_START = r"""\documentclass{article}
+\usepackage[T1]{fontenc}
+\usepackage[margin=2cm]{geometry}
+\usepackage{booktabs,graphicx}"""
 
 
 @attrs.frozen
@@ -68,12 +72,11 @@ def to_latex(sheet: Sheet) -> str:
 
 def latex_document(sheets: Sequence[Sheet], figures: Sequence[str]) -> str:
     """The tables and figures in a document of their own, to look at before pasting."""
-    packages = [r"\usepackage[T1]{fontenc}", r"\usepackage[margin=2cm]{geometry}", r"\usepackage{booktabs,graphicx}"]
     tables = [to_latex(sheet) + r"\clearpage" * (number % 10 == 9) for number, sheet in enumerate(sheets)]
     size = r"width=\linewidth,height=0.9\textheight,keepaspectratio"
     pictures = [rf"\noindent\includegraphics[{size}]{{{name}}}\par" for name in figures]
     body = [r"\begin{document}", *tables, r"\clearpage", *pictures, r"\end{document}", ""]
-    return "\n".join([r"\documentclass{article}", *packages, *body])
+    return "\n".join([LATEX_START, *body])
 
 
 def _markdown(text: str) -> str:

@@ -1,18 +1,25 @@
 """The files that a run writes beside its store."""
 
-import contextlib
-import hashlib
-from collections.abc import Mapping
+import io
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import pandas as pd
 from PIL import Image
 
-from corlbench.files import atomic
+from corlbench.files import checksum
+from corlbench.ownership import OwnedFolder, starts_with
 from corlbench.protocols import Metric
+from corlbench.ranked_rows import RankedRow, remember_rows
 from corlbench.report.tables import Tables, scores
-from corlbench.runs import ROW, Run, write_run, write_table
+from corlbench.rows import Row
+from corlbench.runs import Run, run_files
+from corlbench.table_files import CSV_START, ROW, as_csv
+
+_TABLES = ("leaderboard.csv", "scores.csv", "failures.csv", "cells.csv", "records.csv")
+FIGURES = ("returns.png", "sweep.png", "weights.png")
 
 
 @attrs.frozen(eq=False)
@@ -31,35 +38,62 @@ class Results:
     tables: Tables = attrs.field(repr=False)
 
 
-def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: Path) -> Results:
-    """The caller holds the lock on the folder's outputs."""
+def results_folder(folder: Path, inputs: Collection[Path] = ()) -> OwnedFolder:
+    return OwnedFolder(folder, _of_first_release, inputs)
+
+
+def _of_first_release(folder: Path) -> Iterator[Path]:
+    if starts_with(folder / "run.json", json.dumps({"format": 2, "scenario": {}}, indent=1).removesuffix("}\n}")):
+        yield folder / "run.json"
+        yield from (folder / name for name in _TABLES if starts_with(folder / name, CSV_START))
+        yield from (folder / name for name in FIGURES if _stamp_of(folder / name))
+        if starts_with(folder / "policy.onnx", "\x08\n\x12\x07pytorch"):
+            yield folder / "policy.onnx"
+
+
+def output_names(rows: Sequence[Row]) -> list[str]:
+    """The files that a run of these rows writes."""
+    names = [*_TABLES, "run.json", "returns.png"]
+    if any(row.swept or row.conditions for row in rows):
+        names.append("sweep.png")
+    if any(row.facts.stage_weights for row in rows):
+        names.append("weights.png")
+    return names
+
+
+def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) -> Results:
+    """The caller holds the folder's lock."""
     tables = Tables(run, metrics)
     failures = run.cells.loc[run.cells["status"] != "finished", [*ROW, "seed", "status", "error"]]
     results = Results(
-        tables.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder, tables
+        tables.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder.path, tables
     )
-    for name in ("leaderboard", "scores", "failures"):
-        write_table(getattr(results, name), folder / f"{name}.csv")
-    write_run(run, folder)
-    _write_figures(tables, folder)
+    files = {f"{name}.csv": as_csv(getattr(results, name)) for name in ("leaderboard", "scores", "failures")}
+    files |= run_files(run)
+    stamp = checksum(files["run.json"] + files["leaderboard.csv"])
+    drawn = [name for name in folder.written() if name in FIGURES]
+    if drawn and all(folder.holds(name) and _stamp_of(folder.path / name) == stamp for name in drawn):
+        folder.replace(files)  # importing matplotlib and drawing would be most of a rerun
+    else:
+        folder.replace(files | _figures(tables, stamp), outdated=FIGURES)  # an earlier run's would pass for this one's
+    remember_rows(folder.path, [RankedRow.of(row, tables.failed(row), tables.merit(row)) for row in tables.ranked])
     return results
 
 
-def _write_figures(tables: Tables, folder: Path) -> None:
-    shown = [(folder / name).read_bytes() for name in ("run.json", "records.csv", "leaderboard.csv")]
-    stamp = hashlib.sha256(b"".join(shown)).hexdigest()
-    with contextlib.suppress(OSError), Image.open(folder / "returns.png") as drawn:
-        if drawn.info.get("Shows") == stamp:  # importing matplotlib and drawing would be most of a rerun
-            return
+def _stamp_of(path: Path) -> str | None:
+    try:
+        with Image.open(path) as picture:
+            return picture.info.get("Shows")
+    except OSError:
+        return None
+
+
+def _figures(tables: Tables, stamp: str) -> dict[str, bytes]:
     from corlbench.report import curves, sweeps
 
-    for name, plot in {
-        "sweep": sweeps.plot_sweep,
-        "weights": sweeps.plot_weights,
-        "returns": curves.plot_returns,  # last, since its stamp vouches for all
-    }.items():
-        if (figure := plot(tables)) is None:  # one from an earlier run would pass for this run's
-            (folder / f"{name}.png").unlink(missing_ok=True)
-        else:
-            with atomic(folder / f"{name}.png") as draft:
-                figure.savefig(draft, dpi=130, format="png", metadata={"Shows": stamp})
+    pictures = {}
+    for name, plot in zip(FIGURES, (curves.plot_returns, sweeps.plot_sweep, sweeps.plot_weights), strict=True):
+        if (figure := plot(tables)) is not None:
+            figure.savefig(content := io.BytesIO(), dpi=130, format="png", metadata={"Shows": stamp})
+            pictures[name] = content.getvalue()
+    return pictures

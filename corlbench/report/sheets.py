@@ -83,6 +83,11 @@ def _board_sheet(tables: Tables, rows: list[Row], lines: list[dict]) -> Sheet:  
 
 
 def conditions(row: Row) -> str:
+    simulators = "".join(f" Its simulator comes from: pip install {name}." for name in row.facts.simulators)
+    return f"{_budget(row)} Protocol {row.facts.protocol}.{simulators}"
+
+
+def _budget(row: Row) -> str:
     facts, budget = row.facts, row.facts.identity["budget"]
     if facts.on_policy:
         return f"{facts.stages:,} episodes."

@@ -14,7 +14,8 @@ from corlbench.errors import summary
 from corlbench.protocols import Metric, stage_returns
 from corlbench.report.intervals import mean_interval
 from corlbench.rows import Row
-from corlbench.runs import ROW, Run
+from corlbench.runs import Run
+from corlbench.table_files import ROW
 
 FINAL_RETURN = "final return"
 

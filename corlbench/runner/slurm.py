@@ -46,6 +46,8 @@ class SlurmRunner:
     def __call__(
         self, jobs: Sequence[Job], store: Store, report: Report
     ) -> Generator[tuple[Job, str | None], None, None]:
+        for source in jobs[0].code.stale.values():
+            raise InputError(f"--slurm: {source.path} is not what was imported from it. Reload it, or restart Python")
         groups = [jobs[first::_MAX_ARRAY] for first in range(min(len(jobs), _MAX_ARRAY))]
         waiting = dict(zip(self._submit(groups, store), groups, strict=True))
         try:

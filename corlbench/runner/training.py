@@ -3,9 +3,12 @@
 import contextlib
 import gc
 import itertools
+import logging
+import math
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -14,8 +17,11 @@ import numpy as np
 import psutil
 
 from corlbench.engine.hardware import one_core
+from corlbench.errors import DamagedFile, summary
+from corlbench.files import is_out_of_room
+from corlbench.fingerprint.sources import pinned
 from corlbench.plan.jobs import Job
-from corlbench.protocols import Logger, Policy
+from corlbench.protocols import Learner, Logger, Policy
 from corlbench.runner.environment import describe_environment
 from corlbench.store import Cell, Store
 
@@ -33,13 +39,20 @@ def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | No
     """Train a job to the end, reporting the fraction done. Return the traceback if it raises."""
     gym.registry.update(job.envs)
     try:
-        with store.claim(job.key, job.setup.seeds), one_core(), contextlib.ExitStack() as closers:
+        with (
+            store.claim(job.key, job.setup.seeds),
+            one_core(job.setup.device),
+            pinned(job.code.sources),
+            contextlib.ExitStack() as closers,
+        ):
             if not store.cells(job.key).keys() >= set(job.setup.seeds):  # another run may have done it by now
                 loggers = [
                     closers.enter_context(contextlib.closing(new(store.folder, job.label))) for new in job.loggers
                 ]
                 _Training(job, store, report, loggers).run()
-    except (Exception, SystemExit):
+    except (Exception, SystemExit) as error:
+        if is_out_of_room(error):  # every other job would fail too
+            raise
         return traceback.format_exc()
     return None
 
@@ -58,23 +71,53 @@ class _Progress:
     peak_bytes: int = 0
 
 
+def _extend(records: dict[str, list[Any]], evaluation: dict[str, list[Any]]) -> None:
+    """A column that some evaluations lack is NaN in their rows."""
+    earlier, added = len(records.get("stage", ())), len(evaluation["stage"])
+    for name in evaluation:
+        if name not in records:
+            records[name] = [math.nan] * earlier
+    for name, column in records.items():
+        column.extend(evaluation.get(name, [math.nan] * added))
+
+
 class _Training:
     def __init__(self, job: Job, store: Store, report: Callable[[float], None], loggers: list[Logger]) -> None:
         self._job, self._store, self._report, self._loggers = job, store, report, loggers
         self._seeds = job.setup.seeds
         self._clock = self._next_report = time.monotonic()
         job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
-        self._learner = job.method.learner(job.setup)
+        self._learner, self._progress = self._resumed() or self._fresh()
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         self._policy = Policy(self._seeds, self._learner.act, self._learner.explore, self._learner.safe_policy)
-        self._progress = _Progress({seed: {} for seed in self._seeds})
-        # Its own checkpoint, or else that of a run on the longest start of its stream.
-        keys = itertools.chain(
-            [job.key], itertools.takewhile(bool, map(job.key_after, range(len(job.stream) - 1, 0, -1)))
-        )
-        if saved := next(filter(None, (store.checkpoint(str(key), self._seeds) for key in keys)), None):
-            self._learner.load_state_dict(saved["learner"])
-            self._progress = _Progress(**saved["progress"])
+
+    def _fresh(self) -> tuple[Learner, _Progress]:
+        return self._job.method.learner(self._job.setup), _Progress({seed: {} for seed in self._seeds})
+
+    def _resumed(self) -> tuple[Learner, _Progress] | None:
+        for key in self._keys_to_resume_from():
+            try:
+                if saved := self._store.checkpoint(key, self._seeds):
+                    return self._restored(saved, self._store.checkpoint_path(key, self._seeds))
+            except DamagedFile as damage:
+                logging.getLogger("corlbench").warning("%s, so what it held is trained again.", damage)
+        return None
+
+    def _keys_to_resume_from(self) -> Iterator[str]:
+        """Its own, and then those of runs on ever shorter starts of its stream."""
+        yield self._job.key
+        for stages in range(len(self._job.stream) - 1, 0, -1):
+            if (key := self._job.key_after(stages)) is None:
+                return
+            yield key
+
+    def _restored(self, saved: dict[str, Any], path: Path) -> tuple[Learner, _Progress]:
+        learner = self._job.method.learner(self._job.setup)
+        try:
+            learner.load_state_dict(saved["learner"])
+            return learner, _Progress(**saved["progress"])
+        except Exception as error:
+            raise DamagedFile(f"{path} cannot be resumed from ({summary(error)})") from error
 
     def run(self) -> None:
         job, progress = self._job, self._progress
@@ -98,7 +141,7 @@ class _Training:
             )
             for seed in self._seeds
         ]
-        about = {"label": job.label, "identity": job.identity, "mode": job.setup.mode}
+        about = {"label": job.label, "identity": job.identity, "mode": self._learner.fell_back_to or job.setup.mode}
         self._store.save_cells(job.key, cells, about | describe_environment(job.setup.device))
 
     def _learn(self, index: int) -> None:
@@ -125,10 +168,10 @@ class _Training:
             progress.failures.setdefault(self._seeds[position], cause)
         columns: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end, "episode": range(shape[1])}
         columns |= {name: np.reshape(values, (shape[0], -1)) for name, values in {**scored, **measured}.items()}
-        for name, values in columns.items():
-            for seed, own in zip(self._seeds, np.full(shape, values).tolist(), strict=True):
-                if seed not in progress.failures:
-                    progress.records[seed].setdefault(name, []).extend(own)
+        filled = {name: np.full(shape, values) for name, values in columns.items()}
+        for position, seed in enumerate(self._seeds):
+            if seed not in progress.failures:
+                _extend(progress.records[seed], {name: values[position].tolist() for name, values in filled.items()})
         done = index if job.setup.spec.on_policy else max(index - 1, 0) * job.setup.budget.updates_per_stage + step
         for logger, (position, seed) in itertools.product(self._loggers, enumerate(self._seeds)):
             if seed not in progress.failures:

@@ -39,7 +39,7 @@ def run_jobs(
     """Yield each job as it ends, with its traceback if it raised. One worker means this very process."""
     workers = worker_count([job.sizing for job in jobs], workers)
     gpus = gpu_ids() if jobs[0].setup.device == "cuda" else []
-    if workers == 1:
+    if workers == 1 or jobs[0].code.stale:
         for job in jobs:
             yield job, run_job(job, store, lambda fraction, job=job: report(job, fraction))  # type: ignore[misc]
         return
@@ -63,6 +63,8 @@ def run_jobs(
                     report(job, content)
                 elif kind == "warning":
                     logging.getLogger("corlbench").warning("%s", content)
+                elif kind == "out of room":
+                    raise content
                 else:
                     del busy[connection]
                     idle += [worker] if kind == "done" else []
@@ -141,9 +143,16 @@ def _serve(connection: Connection, parent: int) -> None:
             except Exception:
                 connection.send(("done", traceback.format_exc()))
             else:
-                connection.send(("done", run_job(job, store, lambda done: connection.send(("progress", done)))))
+                connection.send(_outcome(job, store, connection))
     except (EOFError, ConnectionError):
         sys.exit()
+
+
+def _outcome(job: Job, store: Store, connection: Connection) -> tuple[str, object]:
+    try:
+        return "done", run_job(job, store, lambda done: connection.send(("progress", done)))
+    except OSError as error:  # the only kind that a job lets through
+        return "out of room", error
 
 
 def _die_with(parent: int) -> None:

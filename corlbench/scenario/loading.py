@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from corlbench.scenario import overrides
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.expansion import expand
 from corlbench.scenario.schema import ScenarioFile
-from corlbench.settings import build, convert
+from corlbench.settings import build, convert, describe
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "metrics": "metric"}
@@ -35,6 +35,13 @@ class Scenario:
     """As written, with what it extends and any overrides worked in."""
     folder: Path
     """Where its relative paths start."""
+    files: tuple[Path, ...] = ()
+    """Its own, and those that it extends."""
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that running it reads."""
+        return [*self.files, *(path for stream in self.streams for path in _paths_in(describe(stream)))]
 
     @property
     def streams(self) -> list[Stream]:
@@ -53,11 +60,12 @@ def load(
     folder: Path | None = None,
 ) -> Scenario:
     """`folder` is where the relative paths of a scenario given as a table start."""
+    files: list[Path] = []
     if isinstance(source, Mapping):
         origin, folder, table = "scenario", folder or Path.cwd(), {"name": "scenario"} | copied(source)
     else:
         origin, path = os.fspath(source), _locate(os.fspath(source), registry)
-        table, folder = read(path, registry)
+        table, folder, files = read(path, registry)
     _respell(table, registry)
     for key, wanted in {"algorithms": algorithms, "strategies": strategies}.items():
         if wanted:
@@ -76,14 +84,14 @@ def load(
             loggers = [registry.get("logger", name) for name in file.loggers]
             for logger in loggers:
                 logger.check()
-        scenario = Scenario(origin, file, expand(file, registry, folder), metrics, loggers, table, folder)
+        scenario = Scenario(origin, file, expand(file, registry, folder), metrics, loggers, table, folder, tuple(files))
         for stream in scenario.streams:
             _check_together(scenario, stream)
     return scenario
 
 
-def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> tuple[dict[str, Any], Path]:
-    """A scenario file's table, laid over those that it `extends`, and the folder that its data paths start from."""
+def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> tuple[dict[str, Any], Path, list[Path]]:
+    """A file's table laid over those that it `extends`, the folder that its paths start from, and all the files."""
     with at(path):
         if path.resolve() in descendants:
             raise InputError("it extends itself")
@@ -95,13 +103,24 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
                 for name in ([names] if isinstance(names, str) else names)
             ]
     own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
-    layers = [*bases, (own, path.resolve().parent)]
+    layers = [*bases, (own, path.resolve().parent, [path])]
     folders = [
         folder
-        for table, folder in layers
+        for table, folder, _ in layers
         if isinstance(table.get("stream"), dict) and table["stream"].keys() & {"stages", "generate"}
     ]
-    return functools.reduce(_merged, (table for table, _ in layers)), (folders or [path.resolve().parent])[-1]
+    merged = functools.reduce(_merged, (table for table, _, _ in layers))
+    return merged, (folders or [path.resolve().parent])[-1], [file for _, _, files in layers for file in files]
+
+
+def _paths_in(settings: object) -> Iterator[Path]:
+    if isinstance(settings, Path):
+        yield settings
+    elif isinstance(settings, dict):
+        yield from _paths_in([value for key, value in settings.items() if key != "data"])
+    elif isinstance(settings, list):
+        for item in settings:
+            yield from _paths_in(item)
 
 
 def copied(value: Any, keep_data: bool = True) -> Any:

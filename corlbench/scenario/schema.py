@@ -46,7 +46,7 @@ class ScenarioFile:
     strategies: tuple[Any, ...] = ("naive",)
     pairs: tuple[Pair, ...] = ()
     loggers: tuple[str, ...] = ()
-    metrics: tuple[str, ...] = ("lst", "per", "bwt", "drop")
+    metrics: tuple[str, ...] = ("lst", "per", "drop")
     stream: dict[str, Any]
     budget: dict[str, Any] = attrs.field(factory=dict)
     training: dict[str, Any] = attrs.field(factory=dict)

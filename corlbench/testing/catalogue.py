@@ -6,13 +6,18 @@ import importlib.metadata
 import os
 import re
 import sys
+import sysconfig
 import tomllib
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
+import numpy as np
+import pandas as pd
+import torch
 
+import corlbench
 from corlbench.engine.hardware import one_core
 from corlbench.errors import InputError, summary, unknown
 from corlbench.registry import Registry
@@ -47,9 +52,9 @@ class Check:
 
 
 def _is_library(file: str) -> bool:
-    return bool({"corlbench", "torch", "numpy", "pandas"} & set(Path(file).parts[-6:-1])) or file.startswith(
-        ("<", sys.base_prefix)
-    )
+    folders = [Path(str(library.__file__)).parent for library in (corlbench, torch, np, pd)]
+    in_python = Path(file).is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in Path(file).parts
+    return file.startswith("<") or in_python or any(map(Path(file).is_relative_to, folders))
 
 
 def checks(plugin: object) -> list[Check]:

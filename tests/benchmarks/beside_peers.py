@@ -20,7 +20,7 @@ from corlbench.engine.scaling import Scaler
 from corlbench.report.intervals import mean_interval
 
 HERE, JAX_CORL = Path(__file__).parent, ["iql", "td3bc", "awac", "cql"]
-SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling)
+SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling).covering(medium_data())
 
 
 class Peer:
@@ -33,7 +33,7 @@ class Peer:
             folder / "data.npz",
             observations=SCALER.observations(data.observations)[data.observation_of_step],
             actions=data.actions,
-            rewards=data.rewards * SCALER.reward_scale,
+            rewards=SCALER.reward(data.rewards),
             terminals=np.zeros(data.transitions),
             timeouts=timeouts,
         )
@@ -81,7 +81,14 @@ def whole_job(python, folder, rounds):
 
     def theirs():
         peer = Peer([python, HERE / "d3rlpy_peer.py"], folder)
-        peer.ask("job", env=ENV, seeds=10, updates=5000, mean=SCALER.mean.tolist(), std=SCALER.std.tolist())
+        peer.ask(
+            "job",
+            env=ENV,
+            seeds=10,
+            updates=5000,
+            mean=SCALER.observation.origin.tolist(),
+            std=SCALER.observation.unit.tolist(),
+        )
 
     ours("compiled")  # warms the caches
     sides = {"compiled": lambda: ours("compiled"), "d3rlpy": theirs, "auto": lambda: ours("auto")}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import corlbench as cb
-from corlbench.runs import from_cells, write_run
+from corlbench.runs import from_cells, run_files
 from corlbench.store import Cell
 from helpers import PENDULUM, command
 
@@ -38,5 +38,7 @@ def test_a_report_over_ten_thousand_cells(benchmark, tmp_path, rows, seeds):
         ]
         for one in swept
     }
-    write_run(from_cells(attrs.evolve(about, rows=swept, scenario=about.scenario | {"seeds": seeds}), cells), tmp_path)
+    run = from_cells(attrs.evolve(about, rows=swept, scenario=about.scenario | {"seeds": seeds}), cells)
+    for name, content in run_files(run).items():
+        (tmp_path / name).write_bytes(content)
     timed(benchmark, "report", tmp_path)

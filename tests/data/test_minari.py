@@ -10,6 +10,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import corlbench as cb
+from corlbench import api
 from corlbench.data import minari_io
 from helpers import SPEC, episodes
 
@@ -161,3 +162,33 @@ def test_dict_observations_follow_the_order_of_the_space(storage):
     each = [{key: values[step] for key, values in observations.items()} for step in range(3)]
     assert fitted.observations.tolist() == [gym.spaces.flatten(space, one).tolist() for one in each]
     assert fitted.actions.tolist() == [1, 0]
+
+
+def planned(env, **stage):
+    stream = {"env": env, "stages": [{"minari": "lab/walks-v0", **stage}]}
+    return api.make_plan({"algorithms": ["bc"], "stream": stream}, (), (), None, None, "cpu", ()).scenario.streams[0]
+
+
+def recorded_on(name, **options):
+    env = gym.make(name) if isinstance(name, str) else name
+    sizes = {"observations": (4, *env.observation_space.shape), "actions": (3, *env.action_space.shape)}
+    episode = buffer(**{key: np.zeros(shape, np.float32) for key, shape in sizes.items()})
+    minari.create_dataset_from_buffers("lab/walks-v0", [episode], env=env, **options)
+
+
+def test_a_dataset_of_another_robot_is_refused_unless_that_is_meant():
+    recorded_on("Walker2d-v5")
+    with pytest.raises(cb.InputError, match=r"lab/walks-v0.*recorded for Walker2d-v5, not HalfCheetah-v5.*other_env"):
+        planned("HalfCheetah-v5")
+    assert len(planned("Walker2d-v5")) == len(planned("HalfCheetah-v5", other_env=True)) == 1
+
+
+def test_a_dataset_is_scored_in_the_environment_that_it_names_for_that():
+    recorded_on("Pendulum-v1", eval_env=gym.make("Pendulum-v1", g=3.0))
+    with pytest.raises(cb.InputError, match=r"with g = 3.0, and Pendulum-v1 has 10.0"):
+        planned("Pendulum-v1")
+
+
+def test_settings_that_change_nothing_pass_and_a_datasets_reference_returns_count():
+    recorded_on(gym.make("Pendulum-v1", g=10.0, render_mode="rgb_array"), ref_min_score=-1200, ref_max_score=-150)
+    assert planned("Pendulum-v1").reference_returns() == (-1200, -150)

@@ -7,7 +7,6 @@ import torch
 import corlbench as cb
 from corlbench import api
 from corlbench.engine import hardware
-from corlbench.engine.batch import pack
 from helpers import ALGORITHMS, episodes, make_learner, train
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -26,7 +25,7 @@ def plan_on_a_gpu(seeds, **iql):
 )
 def test_a_block_of_updates_stays_on_the_device(name, strategy, caplog):
     learner, data = make_learner(name, strategy, device="meta", mode="stacked", seeds=(0, 1)), episodes()
-    learner._memory.open_stage(1, data, pack(data, learner._scaler))
+    learner._memory.open_stage(1, data, learner._scaler)
     learner._feed.weigh(learner._pools(), [])
     learner._feed.open_stage()
     for _ in learner._feed.block(1, 0, 2):

@@ -7,10 +7,9 @@ import pytest
 import torch
 
 import corlbench as cb
-from corlbench.engine.batch import Batch, pack
-from corlbench.engine.scaling import Scaler, complete
+from corlbench.engine.batch import Batch, RawRows, scaled_table
 from corlbench.engine.update import adam, optimiser_at_rest
-from helpers import ALGORITHMS, SPEC, UNSCALED, algorithm, episodes, make_learner, tensors, train
+from helpers import ALGORITHMS, AS_IS, SPEC, algorithm, episodes, make_learner, tensors, train
 
 
 def reloaded(learner):
@@ -35,7 +34,7 @@ def test_adam_is_torchs():
 def test_no_transition_is_lost_or_crosses_episodes_and_time_limits_bootstrap():
     observations = np.array([0, 1, 100, 101, 200, 201, 202, 203])[:, None].repeat(3, 1)
     data = episodes((1, 1, 3), observations=observations, terminated=np.array([True, False, True]))
-    batch = Batch.unpack(pack(data, Scaler(SPEC, UNSCALED)), SPEC)
+    batch = Batch.unpack(scaled_table([RawRows(data, SPEC)], SPEC, AS_IS), SPEC)
     assert batch.observation[:, 0].tolist() == [0, 100, 200, 201, 202]
     assert batch.next_observation[:, 0].tolist() == [1, 101, 201, 202, 203]
     assert batch.terminated.tolist() == [1, 0, 0, 0, 1]
@@ -59,25 +58,6 @@ def test_actions_outside_the_unit_box():
     data = episodes(actions=np.full((60, 2), 70.0))
     train(learner, data)
     np.testing.assert_allclose(learner.act(data.observations[None, :10]), 70, atol=1)
-
-
-def test_scales_come_from_the_first_stage_alone_and_survive_a_reload():
-    first = episodes(observations=episodes().observations + 1000)
-    learner, fresh = (make_learner("iql", scaling=cb.Scaling()) for _ in range(2))
-    train(learner, first, episodes(seed=5))
-    np.testing.assert_allclose(learner.state_dict()["scaling"]["observation_mean"], 1000, atol=0.5)
-    fresh.load_state_dict(reloaded(learner))
-    actions = learner.act(first.observations[None])
-    assert np.abs(actions).max() < 0.99
-    np.testing.assert_array_equal(fresh.act(first.observations[None]), actions)
-
-
-def test_stated_scales_win_and_measured_ones_have_a_floor():
-    still = episodes(observations=np.full((63, 3), 5.0), rewards=np.full(60, -4.0))
-    assert complete(cb.Scaling(), still) == cb.Scaling(
-        observation_mean=(5, 5, 5), observation_std=(0.1, 0.1, 0.1), reward_scale=0.25
-    )
-    assert complete(cb.Scaling(observation_mean=0.0), still).observation_mean == 0
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
@@ -132,3 +112,12 @@ def test_the_cost_of_iql_counts_fifteen_passes_of_a_network():
     spec = cb.Spec(gym.spaces.Box(-1, 1, (17,)), gym.spaces.Box(-1, 1, (6,)))
     cost = ALGORITHMS["iql"]().cost(cb.Setup(spec=spec, seeds=(0,)))
     assert cost.flops_per_update == pytest.approx(15 * 2 * 256 * (256 * 256 + 22 * 256), rel=0.01)
+
+
+def test_eiql_from_scratch_clones_no_earlier_policy():
+    def after(first, **settings):
+        learner = make_learner(algorithm("eiql", **settings), "scratch", updates=5)
+        return train(learner, episodes(seed=first), episodes(seed=9))["actor/weights"]
+
+    assert torch.equal(after(1), after(2))
+    torch.testing.assert_close(after(1), after(1, clone_previous=False))

@@ -1,5 +1,4 @@
 import attrs
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -10,9 +9,7 @@ from scipy import stats
 import corlbench as cb
 from corlbench.engine.memory import Memory
 from corlbench.engine.sampling import draw_rows, weight_runs
-from helpers import STRATEGIES, algorithm, episodes, make_learner, train
-
-SMALLEST = cb.Spec(gym.spaces.Box(-1, 1, (1,)), gym.spaces.Box(-1, 1, (1,)))
+from helpers import AS_IS, SPEC, STRATEGIES, algorithm, episodes, make_learner, train
 
 
 @attrs.frozen
@@ -62,12 +59,12 @@ def test_ranking_by_q_follows_the_critic_not_the_return():
 
 def test_the_reservoir_keeps_every_episode_equally_often():
     seeds, counts = range(300), np.zeros(12)
-    memory = Memory(seeds, SMALLEST, "cpu")
+    memory = Memory(seeds, SPEC, "cpu")
     for stage, numbers in enumerate([range(2), range(2, 9), range(9, 12)], 1):
-        memory.open_stage(stage, episodes([1] * len(numbers)), torch.tensor(numbers).float()[:, None].expand(-1, 6))
+        memory.open_stage(stage, paying(numbers, [1] * len(numbers)), AS_IS)
         memory.close_stage([memory.pool(i, None).lottery() for i in seeds], cb.Budget(memory_trajectories=4))
     for kept in memory.state_dict()["kept"]:
-        counts[memory.table[kept["starts"], 0].long()] += 1
+        counts[memory.state_dict()["table"][kept["starts"], -2].long()] += 1
     assert counts.sum() == 4 * 300
     assert stats.chisquare(counts).pvalue > 0.01
 
@@ -113,10 +110,10 @@ def test_rows_are_drawn_in_proportion_to_their_weights(weights):
     st.none() | st.integers(0, 6),
 )
 def test_each_seeds_memory_is_full_within_budget_and_holds_true_rows(stages, transitions, trajectories):
-    memory, seen = Memory((0, 1), SMALLEST, "cpu"), 0
+    memory, seen = Memory((0, 1), SPEC, "cpu"), 0
     for index, lengths in enumerate(stages, 1):
-        rows = [(index, number, step, 0, 0, 0) for number, length in enumerate(lengths) for step in range(length)]
-        memory.open_stage(index, episodes(lengths), torch.tensor(rows).float())
+        rows = [(index, number, step) for number, length in enumerate(lengths) for step in range(length + 1)]
+        memory.open_stage(index, episodes(lengths, observations=np.array(rows)), AS_IS)
         budget = cb.Budget(memory_transitions=transitions, memory_trajectories=trajectories)
         memory.close_stage([memory.pool(i, None).lottery() for i in (0, 1)], budget)
         seen += sum(lengths)
@@ -126,4 +123,5 @@ def test_each_seeds_memory_is_full_within_budget_and_holds_true_rows(stages, tra
             else:
                 assert kept["lengths"].sum() <= transitions and len(kept["lengths"]) <= trajectories
             for start, stage, number, length in zip(*(kept[k].tolist() for k in list(kept)[:4]), strict=True):
-                assert memory.table[start : start + length, :3].tolist() == [[stage, number, t] for t in range(length)]
+                held = memory.state_dict()["table"][start : start + length, :3]
+                assert held.tolist() == [[stage, number, t] for t in range(length)]

@@ -1,5 +1,7 @@
 """The fast paths against the plain mode, which runs the same code one seed at a time with ordinary autograd."""
 
+import shutil
+
 import attrs
 import numpy as np
 import pytest
@@ -103,6 +105,8 @@ def test_code_that_cannot_be_stacked_runs_plainly_and_says_so(caplog):
 def test_without_a_compiler_it_trains_uncompiled_and_says_so(caplog):
     with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
         assert_matches_plain(algorithm("bc", hidden=(5,)), mode="compiled")
+        train(learner := make_learner(algorithm("bc", hidden=(5,)), mode="compiled"))
+    assert learner.fell_back_to == "stacked"
     assert "uncompiled" in caplog.text
 
 
@@ -126,7 +130,7 @@ def test_a_swept_number_reuses_the_compiled_code_and_still_counts(caplog, monkey
     assert not warned(caplog)
 
 
-def test_code_that_writes_in_place_keeps_its_meaning():
+def test_code_that_writes_in_place_keeps_its_meaning(caplog):
     class Doubling(cb.Strategy):
         def gradient(self, part, state, gradient):
             kept, changed = gradient.tanh(), gradient.tanh()
@@ -134,6 +138,7 @@ def test_code_that_writes_in_place_keeps_its_meaning():
             return kept - changed
 
     assert_matches_plain("bc", Doubling(), mode="stacked")
+    assert not warned(caplog)
 
 
 def test_fp32_products_are_exact_to_fp32_whichever_library_makes_them():
@@ -159,3 +164,23 @@ def test_only_a_budget_that_repays_it_is_compiled(name, updates, mode):
     }
     (sizing,) = api.make_plan(scenario, (), (), None, None, "cpu", ()).sizings.values()
     assert sizing.setup.mode == mode
+
+
+def test_a_plugin_can_ask_for_torchs_precision(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    before = torch.get_float32_matmul_precision()
+    with hardware.one_core():
+        assert torch.get_float32_matmul_precision() == "medium"
+    assert torch.get_float32_matmul_precision() == before
+
+
+def test_a_damaged_library_is_compiled_again(caplog, monkeypatch, tmp_path):
+    method = algorithm("bc", hidden=(4,))
+    monkeypatch.setenv("CORLBENCH_CACHE", str(tmp_path / "first"))
+    train(make_learner(method, mode="compiled", seeds=(3, 7)))
+    # A copy, since the process has the original loaded.
+    (library,) = shutil.copytree(tmp_path / "first", tmp_path / "second").glob("compiled/*.so")
+    library.write_bytes(library.read_bytes()[:5000])
+    monkeypatch.setenv("CORLBENCH_CACHE", str(tmp_path / "second"))
+    assert_matches_plain(method, mode="compiled")
+    assert not warned(caplog) and library.stat().st_size > 5000

@@ -78,8 +78,8 @@ def test_action_spaces_without_an_environment():
     assert space([0, 2, 1]) == gym.spaces.Discrete(3)
     assert space([0, 2, 1], actions={"choices": 5}) == gym.spaces.Discrete(5)
     assert space([0, 2, 1], actions={"low": -1, "high": 4}) == gym.spaces.Box(-1, 4, (1,))
-    assert space([-1.97, 1.93], [-2.01, 1.99]) == gym.spaces.Box(-2, 2, (1,))
-    assert space([-1.97, 1.93], [0.5, 6.95]) == gym.spaces.Box(-2, 7, (1,))
+    assert space([1000, 1002]) == gym.spaces.Discrete(3, start=1000)
+    assert space([-1.97, 1.93], [0.5, 6.95]) == gym.spaces.Box(-1.97, 1.93, (1,))  # later stages have no say
 
 
 @pytest.mark.parametrize(
@@ -104,3 +104,23 @@ def test_columns_fill_a_dict_space_by_name():
     assert fitted.observations[0].tolist() == gym.spaces.flatten(space, {"position": [3, 5], "gear": 1}).tolist()
     with pytest.raises(cb.InputError, match="its actions include 1, but"):
         cb.fitted(log, cb.Spec(space, gym.spaces.Discrete(1)), "its")
+
+
+def test_many_actions_beyond_the_bounds_are_other_units_and_a_few_are_clipped_aloud(caplog):
+    def log(beyond):
+        return pendulum(1, steps=100) | {"actions": np.where(np.arange(100) < beyond, 3.5, 1.0)[:, None]}
+
+    with pytest.raises(cb.InputError, match=r"45% of its actions.*other units.*clip_actions"):
+        stream_of({"data": log(45)}, env="Pendulum-v1")
+    stream = stream_of({"data": log(45), "clip_actions": True}, env="Pendulum-v1")
+    assert stream.stage(1, None).episodes.actions.max() == 2 and "clipped" not in caplog.text
+    stream_of({"data": log(3)}, env="Pendulum-v1")
+    assert "3.00% of its actions lie beyond the bounds, and are clipped" in caplog.text
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1, 0), (1e-8, 0), (1, 1e9)])
+def test_a_break_between_rows_is_found_in_any_units(factor, offset):
+    columns = pendulum(2, steps=10) | {"timeouts": np.arange(20) == 19}
+    for name in ("observations", "next_observations"):
+        columns[name] = columns[name].astype(float) * factor + offset
+    assert read(columns).episodes.lengths.tolist() == [10, 10]

@@ -60,3 +60,18 @@ def test_a_reader_plugin_in_a_file_serves_worker_processes(tmp_path):
     scenario = BASE | {"strategies": ["naive", "replay"], "stream": {"stages": [{"file": tmp_path / "log.jsonl"}]}}
     results = cb.run(scenario, tmp_path / "out", workers=2, plugins=[tmp_path / "lines.py"])
     assert results.failures.empty and results.records["data_return"].max() == 3
+
+
+def test_a_stage_of_wider_readings_rewards_and_actions_is_also_trained_alone(tmp_path, learned):
+    weeks = [pendulum(5, seed=week, steps=40) for week in range(2)]
+    weeks[1] |= {name: 5 * weeks[1][name] for name in ("observations", "next_observations", "actions", "rewards")}
+
+    def run(count, out):
+        stages = [{"data": week} for week in weeks[:count]]
+        return cb.run(BASE | {"stream": {"stages": stages}}, tmp_path / out, workers=1).scores
+
+    first = run(1, "weekly")
+    learned.clear()
+    continued = run(2, "weekly")
+    assert learned == [2] and continued.equals(run(2, "at-once"))
+    assert continued.query("stage < 2")["return"].tolist() == first["return"].tolist()

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import corlbench as cb
+from corlbench import api
 from corlbench.engine import hardware
 from corlbench.plan import sizing
 from helpers import COMMAND, PENDULUM, command
@@ -116,3 +117,13 @@ def test_a_sweep_on_slurm_survives_a_requeue(tmp_path, scenario):
     assert run.wait(120) == 0, run.stderr.read()
     assert command("run", *options, "--out", tmp_path / "local").returncode == 0
     assert same_results(tmp_path / "cluster", tmp_path / "local")
+
+
+def test_shards_planned_on_different_machines_cover_each_cell_once(tmp_path):
+    (tmp_path / "tiny.toml").write_text(PENDULUM)
+    cells = []
+    for share, device in enumerate(["cpu", "cuda", "cpu"], 1):
+        plan = api.make_plan(tmp_path / "tiny.toml", (), (), 10, None, device, (), remote=True)
+        plan.prepare(lambda *_: None)
+        cells += [(own.row.strategy, seed) for own, stack in plan.stacks((share, 3)) for seed in stack]
+    assert sorted(cells) == [(strategy, seed) for strategy in ("naive", "replay") for seed in range(10)]

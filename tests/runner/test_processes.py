@@ -1,5 +1,6 @@
 """The command line, its workers, and what signals do to them."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -69,7 +70,9 @@ def unbroken(tmp_path_factory):
 
 def start(folder):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*COMMAND, *RUN], cwd=folder, start_new_session=True, **pipes)
+    # A shell ignores Ctrl-C in what it runs in the background, and the command would inherit that.
+    interruptible = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen([*COMMAND, *RUN], cwd=folder, start_new_session=True, preexec_fn=interruptible, **pipes)
 
 
 def wait_until(condition):
@@ -155,3 +158,9 @@ def test_list_shows_every_kind(folder):
 def test_help_imports_nothing_heavy():
     code = "import sys, corlbench.cli; print(sorted({'torch', 'pandas', 'numpy'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_pipe_that_has_no_arrows_gets_the_tables(folder):
+    for arguments in (["list", "metrics"], ["run", "tiny.toml", "--plugin", "gate.py", "-s", "naive", "--workers", 1]):
+        done = command(*arguments, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+        assert done.returncode == 0 and "lst" in done.stdout

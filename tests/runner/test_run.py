@@ -1,5 +1,6 @@
 """Whole runs through `corlbench.run`."""
 
+import importlib.metadata
 import json
 import pickle
 import shutil
@@ -9,7 +10,6 @@ import attrs
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import corlbench as cb
 from corlbench.runner import training
@@ -55,7 +55,7 @@ def trained(monkeypatch):
 def test_the_files_of_a_run(tmp_path):
     results = run(tmp_path, set={"evaluation.episodes": 2})
     board, scores = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("leaderboard", "scores"))
-    metrics = [f"{name}{end}" for name in ("lst", "per", "bwt", "drop") for end in ("", "_low", "_high")]
+    metrics = [f"{name}{end}" for name in ("lst", "per", "drop") for end in ("", "_low", "_high")]
     costs = ["wall_seconds", "peak_memory_mb", "memory_transitions"]
     assert list(board) == [
         "scenario",
@@ -79,7 +79,7 @@ def test_the_files_of_a_run(tmp_path):
     assert by_strategy.loc[:1, "naive"].equals(by_strategy.loc[:1, "replay"])  # the same start, data and evaluation
     assert (tmp_path / "returns.png").read_bytes().startswith(b"\x89PNG")
     about = json.loads((tmp_path / "run.json").read_text())
-    assert about["versions"]["torch"] == torch.__version__ and about["hardware"]["name"]
+    assert about["versions"]["torch"] == importlib.metadata.version("torch") and about["hardware"]["name"]
     assert about["rows"][0]["facts"]["identity"]["algorithm"]["settings"]["expectile"] == 0.7
 
 

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corlbench as cb
-from corlbench.engine.batch import pack
 from corlbench.engine.memory import Memory
 from corlbench.engine.scaling import Scaler
 from corlbench_builtin.strategies.verdict import LEAST_NOVELTY, Verdict, judge, novelty, start_alike
@@ -31,7 +30,7 @@ def pool_of(*stages):
     for index, stage in enumerate(stages, 1):
         if index > 1:
             memory.close_stage([memory.pool(0, None).lottery()], cb.Budget())
-        memory.open_stage(index, stage, pack(stage, Scaler(SPEC, UNSCALED)))
+        memory.open_stage(index, stage, Scaler(SPEC, UNSCALED))
     return memory.pool(0, None)
 
 

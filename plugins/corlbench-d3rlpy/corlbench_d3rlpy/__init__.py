@@ -78,14 +78,9 @@ class BC(D3rlpy):
 
 
 @attrs.frozen(kw_only=True)
-class TD3BC(D3rlpy):
-    """d3rlpy's TD3+BC."""
-
+class ActorCritic(D3rlpy):
     discount: float = attrs.field(default=0.99, validator=cb.between(0, 1))
     polyak: float = attrs.field(default=0.005, validator=cb.between(0, 1))
-
-    def config(self, algos: Any, encoder: Any) -> Any:
-        return algos.TD3PlusBCConfig(**self.actor_critic(encoder))
 
     def actor_critic(self, encoder: Any) -> dict[str, Any]:
         own = {"encoder_factory": encoder, "learning_rate": self.learning_rate}
@@ -94,7 +89,17 @@ class TD3BC(D3rlpy):
 
 
 @attrs.frozen(kw_only=True)
-class IQL(TD3BC):
+class TD3BC(ActorCritic):
+    """d3rlpy's TD3+BC."""
+
+    reward_centre = 1.2  # as for corlbench's own
+
+    def config(self, algos: Any, encoder: Any) -> Any:
+        return algos.TD3PlusBCConfig(**self.actor_critic(encoder))
+
+
+@attrs.frozen(kw_only=True)
+class IQL(ActorCritic):
     """d3rlpy's IQL."""
 
     def config(self, algos: Any, encoder: Any) -> Any:
@@ -102,7 +107,7 @@ class IQL(TD3BC):
 
 
 @attrs.frozen(kw_only=True)
-class CQL(TD3BC):
+class CQL(ActorCritic):
     """d3rlpy's CQL."""
 
     def config(self, algos: Any, encoder: Any) -> Any:

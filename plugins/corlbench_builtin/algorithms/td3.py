@@ -11,6 +11,9 @@ from corlbench_builtin.algorithms.actor_critic import ActorCritic
 
 @attrs.frozen(kw_only=True)
 class TD3(ActorCritic):
+    # `relative` divides by |Q|, so the cloning weights suit rewards that lie well above 0, as D4RL's medium ones do.
+    reward_centre = 1.2
+
     target_noise: float = attrs.field(default=0.2, validator=cb.between(0))
     target_noise_clip: float = attrs.field(default=0.5, validator=cb.between(0))
     actor_every: int = attrs.field(default=2, validator=cb.positive)

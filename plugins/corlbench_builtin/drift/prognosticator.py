@@ -104,4 +104,5 @@ class ForecastingLearner(StackedLearner):
         self.state["forecast"] = method.forecast(times, discounted(played, 1), likelihood.log_ratios(self.deployed))
 
     def measurements(self, probe: cb.Stage | None) -> Mapping[str, cb.Array]:
-        return {**super().measurements(probe), "forecast": self.state["forecast"].numpy()}
+        # In float32, which halves the largest column of a published run.
+        return {**super().measurements(probe), "forecast": self.state["forecast"].float().numpy()}

@@ -70,7 +70,7 @@ def read_early_d3rlpy(path: Path) -> dict[str, Any]:
     columns = read_hdf5(path)
     with cb.open_hdf5(path) as file:
         ends = _early_ends(file, cb.DatasetReader(file))
-    actions, rewards = (columns[name].load().astype(np.float32) for name in ("actions", "rewards"))
+    actions, rewards = (columns[name].load().astype(np.float64) for name in ("actions", "rewards"))
     rewards = np.roll(rewards, -1, axis=0)
     actions[ends] = rewards[ends] = np.nan
     return columns | {"actions": actions, "rewards": rewards}

@@ -44,7 +44,7 @@ class Actions:
         )
         if not {low.size, high.size} <= {1, size} or (low > high).any():
             raise cb.InputError(f"actions: 'low' and 'high' must each be one number or {size}, with 'low' the lower")
-        return gym.spaces.Box(np.full(size, low, np.float32), np.full(size, high, np.float32))
+        return cb.box_between(np.full(size, low, np.float64), np.full(size, high, np.float64))
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -56,7 +56,7 @@ class DatasetStream(cb.Stream):
     order: tuple[int, ...] | None = attrs.field(default=None, validator=cb.positive)
     """The shards to visit, numbered from 1 across all of `stages`. None visits each in turn."""
     reference: tuple[float, ...] | None = None
-    """The returns that score 0 and 100. None takes D4RL's, for its four robots."""
+    """The returns that score 0 and 100. None takes D4RL's for its four robots, or else the datasets' own."""
     holdout: float | None = attrs.field(default=None, validator=cb.between(0, 1, exclusive=True))
     """The share of each stage's episodes that is kept from training, to estimate returns on."""
     actions: Actions | None = None
@@ -124,11 +124,15 @@ class DatasetStream(cb.Stream):
             with self._placed(dataset):
                 dataset.origin.prepare(progress)
             self._fitted(dataset)
-            for note in dataset.log.notes:
-                logging.getLogger("corlbench").warning("%s: %s", dataset.source.file or "data", note)
+            notes = list(dataset.log.notes)
+            if share := cb.share_outside(self._fitted(dataset).actions, self.spec):
+                notes.append(f"{share:.2%} of its actions lie beyond the bounds, and are clipped.")
+            for note in notes:
+                logging.getLogger("corlbench").warning("%s: %s", dataset.source.name, note)
         if self._holdout is not None and len(self._episodes(1)) < 2:
             raise cb.InputError("the first stage has one episode, and estimating returns needs another to hold out")
-        spaces = [cb.serialise_space(self.spec.observation_space), cb.serialise_space(self.spec.action_space)]
+        actions = self.spec.action_limits or self.spec.action_space
+        spaces = [cb.serialise_space(self.spec.observation_space), cb.serialise_space(actions)]
         stages = [self._describe(index) for index in range(1, len(self) + 1)]
         return {"env": self.env, "holdout": self._holdout, "spaces": spaces[bool(self.env) :], "stages": stages}
 
@@ -142,7 +146,11 @@ class DatasetStream(cb.Stream):
     def reference_returns(self) -> tuple[float, float] | None:
         if self.reference is not None:
             return self.reference[0], self.reference[1]
-        return D4RL_REFERENCES.get((self.env or "").rpartition("-v")[0])
+        if conventional := D4RL_REFERENCES.get((self.env or "").rpartition("-v")[0]):
+            return conventional
+        public = [dataset for dataset in self._all_datasets if dataset.source.generate is None]
+        stated = {(own[0], own[1]) for own in (self._log(dataset).reference for dataset in public) if own}
+        return stated.pop() if len(stated) == 1 else None  # one scale must serve the whole stream
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         return cb.Stage(index, self._episodes(index) if self._holdout is None else self._part(index, held=False))
@@ -201,10 +209,19 @@ class DatasetStream(cb.Stream):
             log, spec = self._log(dataset), self.spec
             with self._placed(dataset):
                 dataset.pieces  # noqa: B018 - too few episodes are refused with the other faults
-                self._fitted_datasets[dataset] = cb.fitted(
-                    log, spec, "the environment's" if self.env else "the stream's"
-                )
+                self._require_same_task(dataset)
+                whose = "the environment's" if self.env else "the stream's"
+                self._fitted_datasets[dataset] = cb.fitted(log, spec, whose, dataset.source.clip_actions)
         return self._fitted_datasets[dataset]
+
+    def _require_same_task(self, dataset: Dataset) -> None:
+        if self.env is None or dataset.source.other_env or dataset.source.generate or not dataset.log.environment:
+            return
+        env = cb.make_env(self.env)
+        try:
+            cb.require_same_task(dataset.log, env)
+        except cb.InputError as error:
+            raise cb.InputError(f"{error}. If that is meant, set other_env = true for its stage") from None
 
     def _episodes(self, index: int) -> cb.Episodes:
         dataset, piece = self._visits[index - 1]

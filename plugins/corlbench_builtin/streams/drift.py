@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -55,6 +56,13 @@ class DriftStream(cb.Stream):
     @property
     def columns(self) -> Sequence[str]:
         return ["return", *["oracle"] * self.world.has_oracle, *["safety_margin"] * (self.safety_episodes > 0)]
+
+    @property
+    def environments(self) -> Sequence[str]:
+        return [self.env] if isinstance(self.world, DriftingEnv) else []
+
+    def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
+        return {**super().prepare(progress), "world_version": self.world.version}
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         assert policy.explore is not None

@@ -26,6 +26,7 @@ class DriftingDatasets(cb.Stream):
     seed: int = attrs.field(default=0, validator=cb.between(0))
     matrix: bool = False
     """Whether to score on every MDP seen so far too, as the columns return_on_1, return_on_2 and so on."""
+    _generated: dict[int, cb.GeneratedData] = attrs.field(init=False, factory=dict, eq=False)
 
     def __len__(self) -> int:
         return self.datasets
@@ -85,5 +86,7 @@ class DriftingDatasets(cb.Stream):
         return physics_at(self.drift, stage - 1, self.seed)
 
     def _data(self, stage: int) -> cb.GeneratedData:
-        seed = int(cb.random_generator(self.seed, "dataset", stage).integers(2**31))
-        return cb.GeneratedData(self.env, self.generate, self.size, seed, self._physics(stage))
+        if stage not in self._generated:
+            seed = int(cb.random_generator(self.seed, "dataset", stage).integers(2**31))
+            self._generated[stage] = cb.GeneratedData(self.env, self.generate, self.size, seed, self._physics(stage))
+        return self._generated[stage]

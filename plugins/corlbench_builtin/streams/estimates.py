@@ -66,9 +66,10 @@ class _Scale:
 
     def __init__(self, rows: cb.Array, weight: float) -> None:
         flat = rows.reshape(len(rows), -1)
-        spread = flat.std(0, dtype=np.float64)
+        moves = np.ptp(flat, axis=0) > 0
         self._mean = flat.mean(0, dtype=np.float64)
-        self._factor = weight / np.where(spread > 1e-9, spread, np.inf) / np.sqrt(max(1, (spread > 1e-9).sum()))
+        spread = np.where(moves, flat.std(0, dtype=np.float64), np.inf)
+        self._factor = weight / spread / np.sqrt(max(1, moves.sum()))
 
     def __call__(self, rows: cb.Array) -> cb.Array:
         return (rows.reshape(len(rows), -1) - self._mean) * self._factor

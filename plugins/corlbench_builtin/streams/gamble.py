@@ -15,6 +15,8 @@ LUCK = 2.0
 class Gamble(gym.Env[cb.Array, cb.Array]):
     """A stake a on an edge e pays a·(e + LUCK·noise) − a². The best stake, e/2, earns 1/12 a step on average."""
 
+    version = 1
+
     def __init__(self) -> None:
         self.observation_space = gym.spaces.Box(-1, 1, (1,), np.float32)
         self.action_space = gym.spaces.Box(-1, 1, (1,), np.float32)

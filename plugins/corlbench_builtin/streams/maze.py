@@ -48,6 +48,8 @@ class Patrol:
 class PointMaze(gym.Env[cb.Array, cb.Array]):
     """Actions are velocities. Each step costs 1 until the goal, at the corridor's far end, is reached."""
 
+    version = 1
+
     def __init__(self) -> None:
         self.observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
         self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)

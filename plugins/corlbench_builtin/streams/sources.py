@@ -29,6 +29,10 @@ class Source:
     columns: dict[str, Any] = attrs.field(factory=dict)
     time_limit: int | None = attrs.field(default=None, validator=cb.positive)
     day_first: bool | None = None
+    clip_actions: bool = False
+    """Whether actions beyond the bounds were clipped before they took effect, as opposed to being in other units."""
+    other_env: bool = False
+    """Whether it is meant to come from another environment than the stream's."""
 
     def __attrs_post_init__(self) -> None:
         if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
@@ -43,6 +47,10 @@ class Source:
             for key in ("format", "columns", "time_limit", "day_first"):
                 if getattr(self, key) not in (None, {}):
                     raise cb.InputError(f"{key!r} applies only to 'file' and 'data'")
+
+    @property
+    def name(self) -> str:
+        return str(self.file or self.minari or self.generate or "data")
 
     def located(self, folder: Path) -> Self:
         return attrs.evolve(

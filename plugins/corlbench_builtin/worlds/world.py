@@ -22,6 +22,7 @@ class Lanes:
 
 
 class World(abc.ABC):
+    version = 1
     observation_space: gym.Space[Any]
     action_space: gym.Space[Any]
     horizon = 1

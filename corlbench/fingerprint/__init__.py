@@ -1,0 +1,1 @@
+"""Keying users' code by what it says, so that an edit outdates its results and a comment does not."""
