@@ -1,4 +1,4 @@
-"""cells/rows.json: every row of a folder's boards, best first, including those that its latest command left out."""
+"""Every row of a folder's boards, best first, including those that its latest command left out."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from corlbench.files import read_checked_json, write_checked_json
 from corlbench.rows import Row
 from corlbench.settings import build, describe
 
-_FORMAT = 1
+_FILE, _FORMAT = ".corlbench-rows.json", 1
 
 
 @attrs.frozen(kw_only=True)
@@ -32,7 +32,7 @@ class RankedRow:
 
 def read_rows(folder: Path) -> tuple[list[RankedRow], list[RankedRow]] | None:
     """The latest command's rows and the earlier ones, each best first. None in a folder from release 0.1.0."""
-    path = folder / "cells" / "rows.json"
+    path = folder / _FILE
     if not path.exists():
         return None
     try:
@@ -55,4 +55,4 @@ def remember_rows(folder: Path, latest: Sequence[RankedRow]) -> None:
     earlier = [entry for entry in known if entry.row.facts.board in boards and entry.row.names not in names]
     earlier.sort(key=lambda entry: (entry.lost_seeds, math.inf if entry.merit is None else -entry.merit))
     content = {"format": _FORMAT, "latest": list(map(describe, latest)), "earlier": list(map(describe, earlier))}
-    write_checked_json(folder / "cells" / "rows.json", content)
+    write_checked_json(folder / _FILE, content)

@@ -69,7 +69,7 @@ def _final_checkpoint(folder: Path, row: Row, seed: int | None) -> tuple[int, tu
     if seed not in stacks:  # the first seed's policy must not turn into another's unnoticed
         for fault in store.faults(row.facts.key):
             raise DamagedFile(f"{fault}. Repeat the `corlbench run` that wrote it, which trains it again")
-    if not seeds and not (folder / "cells" / row.facts.key).exists():
+    if not store.cells(row.facts.key):
         raise InputError("its final checkpoint is not in the folder's cells/")
     if not seeds or seed not in (None, *seeds):
         raise InputError(f"the seeds that finished are {seeds}" + ("" if seed is None else f", not {seed}"))

@@ -186,7 +186,7 @@ def keeps_to_the_memory_budget(trial: Trial) -> None:
     earlier = [job.stream.stage(index, Policy((), np.asarray)).episodes for index in (1, 2)]
     rows = np.concatenate([e.observations[e.observation_of_step] for e in earlier if isinstance(e, Episodes)])
     # A trajectory that is cut short also holds the observation after its last step.
-    if (kept := np.isin(rows, held).all(1).sum()) > _MEMORY + 1:
+    if (kept := np.isin(rows.astype(np.float32), held).all(1).sum()) > _MEMORY + 1:
         raise Nonconformance(
             f"it holds {kept} transitions of past stages, with a budget of {_MEMORY}. Keep no data in its state: "
             'choose what the memory keeps with `priorities`, and read it with `sampling_weights` or "memory_batch"'

@@ -122,11 +122,10 @@ def test_an_interrupted_write_leaves_no_dataset_and_writers_can_race(monkeypatch
     content = episodes()
 
     def interrupted(*_):
-        yield buffer()
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(minari_io, "_buffers", interrupted)
+        patch.setattr(minari_io, "as_hdf5", interrupted)
         data.write(content, spec, {})
     assert minari.list_local_datasets() == {}
     writers = [threading.Thread(target=data.write, args=(content, spec, {})) for _ in range(3)]

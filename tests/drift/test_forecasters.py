@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corlbench as cb
+from corlbench.engine.batch import RawRows, scaled_table
 from corlbench_builtin.forecasters import Constant, Exponential, Fourier, Linear, Polynomial
 from corlbench_builtin.strategies.forecast import Forecast, nearest_distribution
-from helpers import algorithm, episodes, make_learner, train
+from helpers import AS_IS, SPEC, algorithm, episodes, make_learner, train
 
 ALL = [Constant(), Linear(), Polynomial(terms=6), Fourier(terms=7), Exponential()]
 
@@ -75,6 +76,7 @@ def test_signed_weights_run_away_where_the_strategy_stays_bounded():
     def largest_q(strategy):
         learner = make_learner(algorithm("iql", learning_rate=0.02), strategy, updates=300, memory=60, mode="stacked")
         train(learner, episodes((20,), seed=1), episodes((20,), seed=2))
-        return learner._estimate("critic", 0, learner._memory.table).abs().max()
+        rows = scaled_table([RawRows(episodes((20,), seed=seed), SPEC) for seed in (1, 2)], SPEC, AS_IS)
+        return learner._estimate("critic", 0, rows).abs().max()
 
     assert largest_q(Forecast()) < 10 < 100 < largest_q(Signed())

@@ -78,7 +78,7 @@ def test_runs_that_differ_are_not_merged(tmp_path, scenario):
 def test_each_gpu_gets_a_worker(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    jobs = [sizing.Sizing(cb.Setup(spec=None, seeds=(0,), device="cuda"), 1, 10**9, cb.Cost(), 1)] * 8
+    jobs = [sizing.Sizing(cb.Setup(spec=None, seeds=(0,), device="cuda"), 1, 10**9, cb.Cost(), 1, 1)] * 8
     assert (hardware.gpu_ids(), sizing.worker_count(jobs, None), sizing.worker_count(jobs, 6)) == (
         ["4", "5", "7"],
         3,

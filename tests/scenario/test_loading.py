@@ -82,8 +82,10 @@ def test_bad_input_names_the_file_place_and_cause_before_any_training(write, tmp
 def test_a_dataset_from_another_environment_is_refused_and_a_misspelt_id_gets_a_hint(write, monkeypatch):
     data = cb.GeneratedData("Hopper-v5", "random", 50)
     data.prepare(lambda *_: None)
-    with pytest.raises(cb.InputError, match=r"observations have the shape \(11,\), but the environment's have \(3,\)"):
+    with pytest.raises(cb.InputError, match="it was recorded for Hopper-v5, not Pendulum-v1"):
         cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id}" }}')))
+    with pytest.raises(cb.InputError, match=r"observations have the shape \(11,\), but the environment's have \(3,\)"):
+        cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id}", other_env = true }}')))
     with pytest.raises(cb.InputError, match=f"Did you mean '{data.dataset.id}'"):
         cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id[:-3]}" }}')))
 
