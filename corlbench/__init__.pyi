@@ -1,146 +1,81 @@
-from .api import run
-from .data.generate import GeneratedData
-from .data.minari_io import MinariData
-from .data.minari_reading import read_minari
-from .data.origin import require_same_task
-from .deploy.loading import load_policy
-from .deploy.policy import TrainedPolicy
-from .distributions import Categorical, Distribution, Gaussian
-from .engine.algorithm import Algorithm
-from .engine.batch import Batch
-from .engine.memory import Pool
-from .engine.networks import Nets
-from .engine.schedule import Fit, Noise, Part, Role, Schedule, Snapshot, Track
-from .engine.strategy import Strategy, StrategyState
-from .engine.views import PartView, StageView
-from .episodes import Array, Episodes, Rollouts
-from .errors import InputError, at, require_extra, unknown
-from .forecasting import Forecaster, Weigh, scaled_times
-from .hookspecs import hookimpl
-from .logs.fitting import aligned, box_between, complete_spec, fitted, share_outside
-from .logs.hdf5 import DatasetReader, hdf5_arrays, open_hdf5
-from .logs.log import Log
-from .logs.reader import Deferred, Reader, Table, require_room
-from .logs.source import LogData
-from .logs.splitting import Split
-from .merging import make_report, merge
-from .nets import MLP, CategoricalActor, Critic, DeterministicActor, GaussianActor, Scalar, SquashedActor, Value
-from .physics import Physics, set_physics
-from .protocols import (
-    Budget,
-    Cost,
-    Explore,
-    Learner,
-    Logger,
-    Method,
-    Metric,
-    Policy,
-    Progress,
-    Scaling,
-    Setup,
-    Spec,
-    Stage,
-    Stream,
-    stage_returns,
+# ruff: noqa: I001 - grouped by what they are for
+
+# Running a benchmark
+from .api import run as run
+from .tuning.search import tune as tune
+from .report.reporting import make_report as make_report
+from .report.merging import merge as merge
+from .report.outputs import Results as Results
+from .deploy.loading import load_policy as load_policy
+from .deploy.policy import TrainedPolicy as TrainedPolicy
+
+# Any plugin
+from .plugin.hookspecs import hookimpl as hookimpl
+from .core.episodes import Array as Array, Episodes as Episodes
+from .util.errors import InputError as InputError, at as at, require_extra as require_extra, unknown as unknown
+from .util.seeding import random_generator as random_generator
+from .util.settings import between as between, log_range as log_range, positive as positive
+
+# An algorithm
+from .engine.algorithm import Algorithm as Algorithm
+from .engine.schedule import (
+    Fit as Fit,
+    Noise as Noise,
+    Part as Part,
+    Role as Role,
+    Schedule as Schedule,
+    Snapshot as Snapshot,
+    Track as Track,
 )
-from .report.outputs import Results
-from .rollout import Evaluator, make_env
-from .seeding import random_generator
-from .settings import between, log_range, positive
-from .single_seed import Agent, SingleSeed
-from .spaces import serialise_space
-from .tuning import tune
+from .engine.batch import Batch as Batch
+from .engine.nets import Nets as Nets
+from .nn.modules import (
+    MLP as MLP,
+    CategoricalActor as CategoricalActor,
+    Critic as Critic,
+    DeterministicActor as DeterministicActor,
+    GaussianActor as GaussianActor,
+    Scalar as Scalar,
+    SquashedActor as SquashedActor,
+    Value as Value,
+)
+from .nn.distributions import Categorical as Categorical, Distribution as Distribution, Gaussian as Gaussian
+
+# A strategy
+from .engine.strategy import Strategy as Strategy, StrategyState as StrategyState
+from .engine.memory import Pool as Pool
+from .engine.views import PartView as PartView, StageView as StageView
+
+# A method with a training loop of its own
+from .core.learner import (
+    Budget as Budget,
+    Cost as Cost,
+    Learner as Learner,
+    Method as Method,
+    Scaling as Scaling,
+    Setup as Setup,
+)
+from .engine.single_seed import Agent as Agent, SingleSeed as SingleSeed
+
+# A stream. The package `data` has what reads, generates and checks datasets.
+from .core.stream import (
+    Explore as Explore,
+    Policy as Policy,
+    Progress as Progress,
+    Spec as Spec,
+    Stage as Stage,
+    Stream as Stream,
+)
+from .core.episodes import Rollouts as Rollouts
+from .envs.rollout import Evaluator as Evaluator, make_env as make_env
+from .envs.physics import set_physics as set_physics
+from .data.logs.log_data import LogData as LogData
+from . import data as data
+
+# A metric, a forecaster, a reader or a logger
+from .core.metric import Metric as Metric, stage_returns as stage_returns
+from .core.forecasting import Forecaster as Forecaster, Weigh as Weigh, scaled_times as scaled_times
+from .core.reader import Reader as Reader
+from .core.logger import Logger as Logger
 
 __version__: str
-
-__all__ = [
-    "MLP",
-    "Agent",
-    "Algorithm",
-    "Array",
-    "Batch",
-    "Budget",
-    "Categorical",
-    "CategoricalActor",
-    "Cost",
-    "Critic",
-    "DatasetReader",
-    "Deferred",
-    "DeterministicActor",
-    "Distribution",
-    "Episodes",
-    "Evaluator",
-    "Explore",
-    "Fit",
-    "Forecaster",
-    "Gaussian",
-    "GaussianActor",
-    "GeneratedData",
-    "InputError",
-    "Learner",
-    "Log",
-    "LogData",
-    "Logger",
-    "Method",
-    "Metric",
-    "MinariData",
-    "Nets",
-    "Noise",
-    "Part",
-    "PartView",
-    "Physics",
-    "Policy",
-    "Pool",
-    "Progress",
-    "Reader",
-    "Results",
-    "Role",
-    "Rollouts",
-    "Scalar",
-    "Scaling",
-    "Schedule",
-    "Setup",
-    "SingleSeed",
-    "Snapshot",
-    "Spec",
-    "Split",
-    "SquashedActor",
-    "Stage",
-    "StageView",
-    "Strategy",
-    "StrategyState",
-    "Stream",
-    "Table",
-    "Track",
-    "TrainedPolicy",
-    "Value",
-    "Weigh",
-    "aligned",
-    "at",
-    "between",
-    "box_between",
-    "complete_spec",
-    "fitted",
-    "hdf5_arrays",
-    "hookimpl",
-    "load_policy",
-    "log_range",
-    "make_env",
-    "make_report",
-    "merge",
-    "open_hdf5",
-    "positive",
-    "random_generator",
-    "read_minari",
-    "require_extra",
-    "require_room",
-    "require_same_task",
-    "run",
-    "scaled_times",
-    "serialise_space",
-    "set_physics",
-    "share_outside",
-    "stage_returns",
-    "tune",
-    "unknown",
-]

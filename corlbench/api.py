@@ -8,32 +8,32 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from corlbench.engine.hardware import choose_device
-from corlbench.errors import InputError
-from corlbench.files import require_writable
-from corlbench.plan.jobs import Plan
-from corlbench.progress import progress_bars
-from corlbench.protocols import Progress
-from corlbench.registry import Registry
+from corlbench.core.stream import Progress
+from corlbench.engine.backend.hardware import choose_device
+from corlbench.plugin.registry import Registry
 from corlbench.report.outputs import Results, output_names, results_folder, write_outputs
-from corlbench.runner.environment import describe_environment
+from corlbench.results.runs import About, Run, from_cells
+from corlbench.results.store import Store
 from corlbench.runner.execution import Raised, Runner, execute
+from corlbench.runner.plan.jobs import Plan
+from corlbench.runner.progress import progress_bars
+from corlbench.runner.provenance import describe_machine
 from corlbench.runner.slurm import SlurmRunner
 from corlbench.runner.workers import run_jobs
-from corlbench.runs import About, Run, from_cells
-from corlbench.scenario.loading import Source, copied, load
-from corlbench.settings import describe
-from corlbench.store import Store
+from corlbench.scenario.loading import ScenarioSource, copied, load
+from corlbench.util.errors import InputError
+from corlbench.util.files import require_writable
+from corlbench.util.settings import describe
 
-Entries = Sequence[str | Mapping[str, Any]]
+Choices = Sequence[str | Mapping[str, Any]]
 
 
 def run(
-    scenario: Source,
+    scenario: ScenarioSource,
     out: str | os.PathLike[str] | None = None,
     *,
-    algorithms: Entries = (),
-    strategies: Entries = (),
+    algorithms: Choices = (),
+    strategies: Choices = (),
     seeds: int | Sequence[int] | None = None,
     set: Mapping[str, Any] | None = None,
     device: str = "auto",
@@ -54,9 +54,9 @@ def run(
 
 
 def make_plan(
-    scenario: Source,
-    algorithms: Entries,
-    strategies: Entries,
+    scenario: ScenarioSource,
+    algorithms: Choices,
+    strategies: Choices,
     seeds: int | Sequence[int] | None,
     settings: Mapping[str, Any] | None,
     device: str,
@@ -101,17 +101,16 @@ def train(plan: Plan, folder: Path, runner: Runner, progress: Progress, shard: t
     store = Store(folder.resolve())
     finished = {key: store.cells(key).keys() for key in plan.keys.values()}
     for key, seeds in finished.items():
-        for fault in store.faults(key) if set(plan.scenario.file.seed_list) - seeds else ():
-            logging.getLogger("corlbench").warning("%s, so its seeds are trained again.", fault)
+        if not seeds >= set(plan.scenario.file.seed_list):
+            for fault in store.faults(key):
+                logging.getLogger("corlbench").warning("%s, so its seeds are trained again.", fault)
     return execute(plan.jobs(finished, shard), store, runner, progress)
 
 
 def gather(plan: Plan, folder: Path, raised: Raised) -> Run:
     """The plan's cells that have ended."""
     rows, store, file = plan.rows(), Store(folder), plan.scenario.file
-    about = About(
-        scenario=copied(describe(file), keep_data=False), rows=tuple(rows), **describe_environment(plan.device)
-    )
+    about = About(scenario=copied(describe(file), keep_data=False), rows=tuple(rows), **describe_machine(plan.device))
     ended = {row: raised.get(row.facts.key, {}) | store.cells(row.facts.key) for row in rows}
     return from_cells(about, {row: [cells[s] for s in file.seed_list if s in cells] for row, cells in ended.items()})
 

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from corlbench.engine.hardware import choose_device, one_core
+from corlbench.engine.backend.hardware import choose_device, one_core
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

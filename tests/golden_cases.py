@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 import corlbench as cb
-from corlbench.engine.hardware import one_core
-from corlbench.plan.identity import PROTOCOL
-from corlbench.registry import Registry
-from corlbench.settings import build
+from corlbench.engine.backend.hardware import one_core
+from corlbench.plugin.registry import Registry
+from corlbench.runner.plan.identity import PROTOCOL
+from corlbench.util.settings import build
 from corlbench_builtin.worlds import WORLDS
 from helpers import algorithm, episodes, make_learner, train
 
@@ -83,7 +83,7 @@ def played(name):
 
 
 def generated(env, behaviour, physics=None, steps=5):
-    data = cb.GeneratedData(env, behaviour, 1, physics=physics or {}).episodes(lambda *_: None)
+    data = cb.data.GeneratedData(env, behaviour, 1, physics=physics or {}).episodes(lambda *_: None)
     return data.observations[steps, :8], data.actions[steps], data.rewards[:steps]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import corlbench as cb
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
 
 READERS = Registry(only="readers").all("reader")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import corlbench as cb
-from corlbench.registry import Registry
-from corlbench.runs import read_about
+from corlbench.plugin.registry import Registry
+from corlbench.results.runs import read_about
 from corlbench.scenario.loading import load
 from helpers import PENDULUM, command
 from log_helpers import table

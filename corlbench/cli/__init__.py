@@ -8,8 +8,8 @@ import sys
 import typer
 
 from corlbench.cli import data, export, leaderboard, listing, plugin, report, run, tune
-from corlbench.console import log_to_terminal, stderr
-from corlbench.errors import InputError
+from corlbench.util.console import log_to_terminal, stderr
+from corlbench.util.errors import InputError
 
 app = typer.Typer(
     help="A benchmark for reinforcement learning when the data and the world keep changing.",
@@ -43,7 +43,7 @@ def main() -> None:
         stderr.print(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
-        from corlbench.files import is_out_of_room
+        from corlbench.util.files import is_out_of_room
 
         if not is_out_of_room(error):
             raise

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from corlbench.cli.options import Plugins
-from corlbench.console import stderr, stdout
-from corlbench.errors import InputError
+from corlbench.util.console import stderr, stdout
+from corlbench.util.errors import InputError
 
 if TYPE_CHECKING:
-    from corlbench.logs.log import Log
+    from corlbench.data.logs.log import Log
 
 app = typer.Typer(
     help="Inspect and import logs, and make behaviour policies and datasets.",
@@ -59,8 +59,9 @@ def inspect(
         "observations  {observation_space}",
         "actions       {action_space}",
         f"log-probs     {'yes' if facts['log_probs'] else 'no'}",
-        *["times         {times[0]} to {times[1]}"] * bool(facts["times"]),
     ]
+    if facts["times"]:
+        lines.append("times         {times[0]} to {times[1]}")
     stdout.print("\n".join(lines).format(**facts))
     for role, names in facts["columns"].items():
         if names:
@@ -84,7 +85,7 @@ def import_(
     """Write a log as a Minari dataset, and print its id."""
     from corlbench.data.importing import import_log
     from corlbench.data.minari_io import MinariData
-    from corlbench.errors import at
+    from corlbench.util.errors import at
 
     name = Path(file).name
     dataset = MinariData(dataset_id or f"logs/{re.sub(r'[^A-Za-z0-9_-]+', '-', Path(name).stem)}-v0")
@@ -108,8 +109,8 @@ def _read(
     day_first: bool | None,
     plugins: list[Path] | None,
 ) -> "Log":
-    from corlbench.logs.source import LogData
-    from corlbench.registry import Registry
+    from corlbench.data.logs.log_data import LogData
+    from corlbench.plugin.registry import Registry
 
     path, mapping = Path(file).expanduser(), dict[str, object]()
     if not path.exists() and re.search(r"-v\d+$", file):
@@ -141,11 +142,11 @@ def train_policy(
     seed: int = 0,
 ) -> None:
     """Train a behaviour policy online with SAC, for use in `generate` stages."""
-    from corlbench import behaviour_training
     from corlbench.data.behaviour import SUFFIX
-    from corlbench.files import require_writable
-    from corlbench.registry import Registry
-    from corlbench.settings import build
+    from corlbench.plugin.registry import Registry
+    from corlbench.runner import behaviour_training
+    from corlbench.util.files import require_writable
+    from corlbench.util.settings import build
 
     out = out or Path(f"{env.replace('/', '-')}-policy{SUFFIX}")
     if out.suffix != SUFFIX:
@@ -178,7 +179,7 @@ def generate(
 ) -> None:
     """Roll a behaviour out into a Minari dataset, and print its id."""
     from corlbench.data.generate import GeneratedData
-    from corlbench.progress import progress_bars
+    from corlbench.runner.progress import progress_bars
 
     data = GeneratedData(env, behaviour, transitions, seed)
     with progress_bars() as progress:

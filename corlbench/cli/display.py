@@ -3,22 +3,23 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from corlbench.console import print_table, stderr, stdout
+from corlbench.report.analysis.standings import Standings
 from corlbench.report.outputs import FIGURES, Results, results_folder
 from corlbench.report.sheets import board_sheets
-from corlbench.report.tables import Tables
 from corlbench.report.wording import duration
-from corlbench.rows import telling_params
-from corlbench.store import Store
+from corlbench.results.rows import telling_params
+from corlbench.results.store import Store
+from corlbench.util.console import print_table, stderr, stdout
+from corlbench.util.wording import counted
 
 if TYPE_CHECKING:
-    from corlbench.plan.jobs import Plan
+    from corlbench.runner.plan.jobs import Plan
 
 _MOST_ROWS = 100
 
 
-def show_leaderboard(tables: Tables) -> None:
-    for sheet in board_sheets(tables):
+def show_leaderboard(standings: Standings) -> None:
+    for sheet in board_sheets(standings):
         stdout.print(f"{sheet.title}. {sheet.caption}")
         rows = [[entry.text for entry in line] for line in sheet.lines[:_MOST_ROWS]]
         print_table(sheet.headings, rows, text_columns=sheet.headings.index("seeds"))
@@ -27,8 +28,8 @@ def show_leaderboard(tables: Tables) -> None:
 
 
 def show_results(results: Results) -> None:
-    show_leaderboard(results.tables)
-    if missing := len(results.tables.run.missing()):
+    show_leaderboard(results.standings)
+    if missing := len(results.standings.run.missing()):
         stdout.print(f"{missing:,} cells are in other shards. `corlbench merge` joins their folders.")
     for (algorithm, strategy, stated, error), cells in results.failures.groupby(
         ["algorithm", "strategy", "params", "error"], sort=False
@@ -37,12 +38,14 @@ def show_results(results: Results) -> None:
         cause = str(error).strip().splitlines()[-1]
         stderr.print(f"Failed: {label}, seeds {', '.join(map(str, cells['seed']))}: {cause}")
     figure_files = [name for name in FIGURES if name in results_folder(results.folder).written()]
-    files = ["leaderboard.csv", "scores.csv", *figure_files, *["failures.csv"] * (len(results.failures) > 0)]
+    files = ["leaderboard.csv", "scores.csv", *figure_files]
+    if len(results.failures):
+        files.append("failures.csv")
     stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")
 
 
 def show_plan(plan: "Plan", folder: Path, workers: int | None) -> None:
-    from corlbench.plan.sizing import training_flops, worker_count
+    from corlbench.runner.plan.sizing import training_flops, worker_count
 
     if plan.data_at_hand:
         plan.prepare(lambda *_: None)
@@ -61,8 +64,8 @@ def show_plan(plan: "Plan", folder: Path, workers: int | None) -> None:
     print_table(headings, rows, text_columns=4)
     count = worker_count(stacks, workers)
     stdout.print(
-        f"{to_run} of {len(rows) * len(seeds)} cells to run on {plan.device} in {plan.precision}, with {count} "
-        f"worker{'s' * (count > 1)}: about {duration(seconds / count)} of training, plus compiling and evaluation."
+        f"{to_run} of {len(rows) * len(seeds)} cells to run on {plan.device} in {plan.precision}, with "
+        f"{counted(count, 'worker')}: about {duration(seconds / count)} of training, plus compiling and evaluation."
     )
     if not plan.data_at_hand:
         stdout.print("The run will first generate or download its data.")

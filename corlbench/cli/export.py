@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corlbench.cli.options import Plugins
-from corlbench.console import stdout
+from corlbench.util.console import stdout
 
 
 def export(
@@ -34,5 +34,6 @@ def export(
             owned.replace({out.name: content})
     else:
         policy.export(out)
-    inputs = ", ".join(f"{name} {['batch', *example.shape[1:]]}" for name, example in policy.inputs.items())
-    stdout.print(f"Wrote {policy.label}, seed {policy.seed}, to {out}. It takes {inputs.replace(chr(39), '')}.")
+    shapes = {name: ", ".join(["batch", *map(str, example.shape[1:])]) for name, example in policy.inputs.items()}
+    inputs = ", ".join(f"{name} [{shape}]" for name, shape in shapes.items())
+    stdout.print(f"Wrote {policy.label}, seed {policy.seed}, to {out}. It takes {inputs}.")

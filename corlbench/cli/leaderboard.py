@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from corlbench.cli.options import Plugins
-from corlbench.console import stderr, stdout
-from corlbench.errors import InputError
+from corlbench.util.console import stderr, stdout
+from corlbench.util.errors import InputError
 
 app = typer.Typer(help="Add to, check and build a folder of leaderboards.", no_args_is_help=True, rich_markup_mode=None)
 Root = Annotated[Path, typer.Argument(help="The leaderboards' folder.")]
@@ -26,11 +26,11 @@ def add(
     plugins: Plugins = None,
 ) -> None:
     """Check a run, copy its records into a submission, and bring the boards' CSV files up to date."""
-    from corlbench.files import digest, lock, require_writable
     from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.names import require_name
-    from corlbench.registry import Registry
-    from corlbench.table_files import read_table
+    from corlbench.plugin.registry import Registry
+    from corlbench.results.table_files import read_table
+    from corlbench.util.files import digest, lock, require_writable
+    from corlbench.util.names import require_name
 
     registry, new = Registry(plugins or (), only="metrics"), submissions.read_submission(folder)
     if _complain(folder, checks.problems(new, registry)):
@@ -66,12 +66,13 @@ def verify(
 ) -> None:
     """Recompute every number from the raw records. The exit status is 1 if any is off."""
     from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.registry import Registry
-    from corlbench.table_files import ROW
+    from corlbench.plugin.registry import Registry
+    from corlbench.results.table_files import ROW
 
     registry, single = Registry(plugins or (), only="metrics"), (path / "run.json").exists()
     found, failed = [], False
-    for folder in [path] if single else submissions.submission_folders(path):
+    folders = [path] if single else submissions.submission_folders(path)
+    for folder in folders:
         try:
             found.append(submissions.read_submission(folder))
             faulty = _complain(folder, checks.problems(found[-1], registry))
@@ -99,9 +100,9 @@ def verify(
 @app.command()
 def build(root: Root = _ROOT, plugins: Plugins = None) -> None:
     """Check the submissions, and write a CSV file for each board and a static site."""
-    from corlbench.files import lock
     from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.registry import Registry
+    from corlbench.plugin.registry import Registry
+    from corlbench.util.files import lock
 
     registry = Registry(plugins or (), only="metrics")
     found = list(map(submissions.read_submission, submissions.submission_folders(root)))

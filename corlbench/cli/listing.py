@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from corlbench.cli.options import Plugins
-from corlbench.console import print_table, stdout
-from corlbench.errors import InputError, unknown
+from corlbench.util.console import print_table, stdout
+from corlbench.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from corlbench.registry import Registry
+    from corlbench.plugin.registry import Registry
 
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "scenarios": "scenario", "metrics": "metric"}
 _KINDS |= {"forecasters": "forecaster", "readers": "reader", "loggers": "logger"}
@@ -25,10 +25,11 @@ def list_names(
     """List what the plugins register. Naming algorithms or strategies also shows their settings."""
     if topic not in (None, *_TOPICS):
         raise unknown("topic", str(topic), _TOPICS)
-    from corlbench.registry import Registry
+    from corlbench.plugin.registry import Registry
 
     registry = Registry(plugins or ())
-    for shown in [topic] if topic else _TOPICS:
+    topics = [topic] if topic else _TOPICS
+    for shown in topics:
         if shown == "plugins":
             rows = [[owner, f"broken: {fault}" if fault else "loaded"] for owner, fault in registry.plugins.items()]
         else:
@@ -40,10 +41,10 @@ def list_names(
 
 
 def _about(value: Any, registry: "Registry", settings: bool) -> str:
-    from corlbench.logs.reader import Reader
-    from corlbench.protocols import Metric
+    from corlbench.core.metric import Metric
+    from corlbench.core.reader import Reader
     from corlbench.scenario.loading import read
-    from corlbench.settings import defaults, format_settings
+    from corlbench.util.settings import defaults, format_settings
 
     if isinstance(value, Path):
         try:
@@ -54,9 +55,12 @@ def _about(value: Any, registry: "Registry", settings: bool) -> str:
         return _first_line(value.read)
     if isinstance(value, Metric):
         return f"{'↑' if value.higher_is_better else '↓'} {_first_line(value.compute)}"
-    tuned = ", ".join(getattr(value, "search_space", ()))
-    details = [format_settings(defaults(value)), tuned and f"tunes {tuned}"] if settings else []
-    return "\n  ".join([_first_line(value), *filter(None, details)])
+    lines = [_first_line(value)]
+    if settings and defaults(value):
+        lines.append(format_settings(defaults(value)))
+    if settings and getattr(value, "search_space", None):
+        lines.append(f"tunes {', '.join(value.search_space)}")
+    return "\n  ".join(lines)
 
 
 def _first_line(documented: object) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from corlbench.console import stderr, stdout
+from corlbench.util.console import stderr, stdout
 
 app = typer.Typer(
     help="Start a plugin, and check that one keeps the contract.", no_args_is_help=True, rich_markup_mode=None
@@ -15,7 +15,7 @@ app = typer.Typer(
 @app.command()
 def new(folder: Annotated[Path, typer.Argument(metavar="NAME", help="The folder to make.")]) -> None:
     """Make an installable package with a strategy and tests."""
-    from corlbench.scaffold import new_plugin
+    from corlbench.plugin.scaffold import new_plugin
 
     names = new_plugin(folder)
     stdout.print(f"Write the strategy {names['name']} in {folder / names['module'] / '__init__.py'}. Then:")

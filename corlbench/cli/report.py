@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corlbench.cli.options import Plugins
-from corlbench.console import stdout
+from corlbench.util.console import stdout
 
 Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of runs or submissions.")]
 
@@ -23,11 +23,11 @@ def report(
 ) -> None:
     """From stored records, write an HTML page, LaTeX and Markdown tables, and PDF figures."""
     from corlbench.cli.display import show_leaderboard
-    from corlbench.merging import report_on
+    from corlbench.report.reporting import report_on
 
-    all_tables, folder = report_on(folders, out, metrics or (), plugins or ())
-    for tables in all_tables:
-        show_leaderboard(tables)
+    all_standings, folder = report_on(folders, out, metrics or (), plugins or ())
+    for standings in all_standings:
+        show_leaderboard(standings)
     stdout.print(f"Wrote report.html, tables.tex, tables.md, report.csv and the figures to {folder}")
 
 
@@ -37,8 +37,8 @@ def merge(
     plugins: Plugins = None,
 ) -> None:
     """Join the folders of one scenario, such as its shards."""
-    from corlbench import merging
     from corlbench.cli.display import show_results
+    from corlbench.report import merging
 
     results = merging.merge(folders, out, plugins or ())
     show_results(results)

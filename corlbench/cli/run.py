@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corlbench.cli import options
-from corlbench.console import stderr
+from corlbench.util.console import stderr
 
 
 def run(

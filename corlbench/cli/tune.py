@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from corlbench.cli import options
-from corlbench.console import print_table, stderr, stdout
+from corlbench.util.console import print_table, stderr, stdout
 
 
 def tune(
@@ -34,10 +34,10 @@ def tune(
 ) -> None:
     """Tune every row with the same number of trials, and write a scenario file with the best settings."""
     try:
-        from corlbench import tuning
         from corlbench.scenario.overrides import parse_assignment
+        from corlbench.tuning import search
 
-        tuned = tuning.tune(
+        tuned = search.tune(
             scenario,
             out,
             also=also or (),

@@ -12,12 +12,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import DamagedFile, InputError, require_known, summary, unknown
-from corlbench.files import write_bytes
-from corlbench.nets import LOG_STD_MAX, LOG_STD_MIN
-from corlbench.rollout import Env, play
-from corlbench.seeding import derive_seed, random_generator
+from corlbench.core.episodes import Array, Episodes
+from corlbench.envs.rollout import Env, play
+from corlbench.nn.modules import LOG_STD_MAX, LOG_STD_MIN
+from corlbench.util.errors import DamagedFile, InputError, require_known, summary, unknown
+from corlbench.util.files import write_bytes
+from corlbench.util.seeding import derive_seed, random_generator
 
 FORMAT = 1
 SUFFIX = ".safetensors"

@@ -12,18 +12,18 @@ import gymnasium as gym
 import mujoco
 import numpy as np
 
+from corlbench.core.episodes import Episodes
+from corlbench.core.stream import Progress, Spec
 from corlbench.data.behaviour import find_behaviour, roll_out
+from corlbench.data.logs.log import Log
 from corlbench.data.minari_io import MinariData
-from corlbench.env_identity import identify_env
-from corlbench.episodes import Episodes
-from corlbench.errors import DamagedFile, InputError
-from corlbench.files import digest
-from corlbench.fingerprint.code import UserCode
-from corlbench.logs.log import Log
-from corlbench.physics import Physics
-from corlbench.protocols import Progress, Spec
-from corlbench.rollout import make_env
-from corlbench.settings import positive
+from corlbench.envs.identity import identify_env
+from corlbench.envs.physics import Physics
+from corlbench.envs.rollout import make_env
+from corlbench.util.errors import DamagedFile, InputError
+from corlbench.util.files import digest
+from corlbench.util.fingerprint.code import UserCode
+from corlbench.util.settings import positive
 
 FORMAT = 1
 """Raise it when the same recipe comes to give other data."""

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from corlbench.logs.fitting import complete_spec, fitted_actions, observation_rows
-from corlbench.logs.log import Log
-from corlbench.protocols import Spec
+from corlbench.core.stream import Spec
+from corlbench.data.logs.fitting import complete_spec, fitted_actions, observation_rows
+from corlbench.data.logs.log import Log
 
 if TYPE_CHECKING:
     from corlbench.data.minari_io import MinariData
@@ -39,7 +39,7 @@ def summarise(log: Log) -> dict[str, Any]:
 
 def import_log(log: Log, dataset: "MinariData", origin: str, env_name: str | None, clip_actions: bool) -> None:
     from corlbench.data.origin import require_same_task
-    from corlbench.rollout import make_env
+    from corlbench.envs.rollout import make_env
 
     env = None if env_name is None else make_env(env_name)
     if env is not None:

@@ -15,14 +15,14 @@ import minari
 from minari.dataset.minari_storage import MinariStorage
 from minari.storage import get_dataset_path
 
+from corlbench.core.episodes import Episodes
+from corlbench.core.stream import Progress, Spec
+from corlbench.data.logs.log import Log, cached, stamp
 from corlbench.data.minari_reading import EXTRAS_FORMAT, read_minari
 from corlbench.data.minari_writing import as_hdf5
-from corlbench.episodes import Episodes
-from corlbench.errors import DamagedFile, InputError, at, did_you_mean, summary
-from corlbench.files import checksum, digest, is_out_of_room, lock, writing
-from corlbench.logs.log import Log, cached, stamp
-from corlbench.protocols import Progress, Spec
-from corlbench.rollout import Env
+from corlbench.envs.rollout import Env
+from corlbench.util.errors import DamagedFile, InputError, at, did_you_mean, summary
+from corlbench.util.files import checksum, digest, is_out_of_room, lock, writing
 
 _ID = re.compile(r"([-\w]+/)*[-\w]+-v\d+")
 

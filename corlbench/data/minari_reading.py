@@ -10,13 +10,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from corlbench.episodes import Array, Episodes, as_floats
-from corlbench.errors import DamagedFile, InputError, at, require_known, summary
-from corlbench.files import file_checksum
-from corlbench.logs.hdf5 import DatasetReader, open_hdf5
-from corlbench.logs.log import Log
-from corlbench.logs.reader import require_room
-from corlbench.spaces import Key, Space, deserialise_space, entries, entry_at, hdf5_name, key_name, leaves
+from corlbench.core.episodes import Array, Episodes, as_floats
+from corlbench.core.spaces import Key, Space, deserialise_space, entries, entry_at, hdf5_name, key_name, leaves
+from corlbench.data.logs.hdf5 import DatasetReader, open_hdf5
+from corlbench.data.logs.log import Log
+from corlbench.data.logs.raw_table import require_room
+from corlbench.util.errors import DamagedFile, InputError, at, require_known, summary
+from corlbench.util.files import file_checksum
 
 EXTRAS_FORMAT = 1
 """Of the metadata's entry "corlbench", which holds what an imported log has and Minari has no place for."""
@@ -141,8 +141,8 @@ def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool) -
 
     observations, actions = rows("observations", observed, steps + 1), rows("actions", acted, steps)
     terminations, truncations = column(("terminations",), steps), column(("truncations",), steps)
-    for step in np.flatnonzero(terminations[:-1] + truncations[:-1])[:1]:
-        raise InputError(f"step {step}: the episode is marked as ended, but has {steps} steps")
+    if len(early_ends := np.flatnonzero(terminations[:-1] + truncations[:-1])):
+        raise InputError(f"step {early_ends[0]}: the episode is marked as ended, but has {steps} steps")
     key = ("infos", "log_prob")
     log_probs = column(key, steps, given=fetch(key)[-steps:]) if has_log_probs else None
     rewards = column(("rewards",), steps, given=rewards)

@@ -5,9 +5,9 @@ import io
 import h5py
 import numpy as np
 
-from corlbench.episodes import Episodes
-from corlbench.protocols import Spec
-from corlbench.spaces import hdf5_name, leaves, split_rows
+from corlbench.core.episodes import Episodes
+from corlbench.core.spaces import hdf5_name, leaves, split_rows
+from corlbench.core.stream import Spec
 
 
 def as_hdf5(episodes: Episodes, spec: Spec) -> memoryview:

@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
-from corlbench.errors import InputError
-from corlbench.logs.log import Log
+from corlbench.data.logs.log import Log
+from corlbench.util.errors import InputError
 
 _FOR_SHOW = ("render_mode", "width", "height", "camera_id", "camera_name", "default_camera_config")
 

@@ -8,21 +8,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from corlbench.core.episodes import Array
+from corlbench.core.learner import Budget, Method, Scaling, Setup
+from corlbench.core.spaces import deserialise_space, encode
+from corlbench.core.stream import Spec
 from corlbench.deploy.policy import PolicyModule, TrainedPolicy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
 from corlbench.engine.scaling import Scaler
-from corlbench.episodes import Array
-from corlbench.errors import DamagedFile, InputError, at, unknown
-from corlbench.protocols import Budget, Method, Scaling, Setup, Spec
-from corlbench.ranked_rows import read_rows
-from corlbench.registry import Registry
-from corlbench.rows import Row
-from corlbench.runs import read_about
-from corlbench.settings import build
-from corlbench.spaces import deserialise_space, encode
-from corlbench.store import Store
-from corlbench.table_files import ROW, read_table
+from corlbench.plugin.registry import Registry
+from corlbench.results.ranked_rows import read_rows
+from corlbench.results.rows import Row
+from corlbench.results.runs import read_about
+from corlbench.results.store import Store
+from corlbench.results.table_files import ROW, read_table
+from corlbench.util.errors import DamagedFile, InputError, at, unknown
+from corlbench.util.settings import build
 
 
 def load_policy(
@@ -66,9 +67,9 @@ def _final_checkpoint(folder: Path, row: Row, seed: int | None) -> tuple[int, tu
     stacks = {own: cell.stack for own, cell in sorted(store.cells(row.facts.key).items()) if cell.status == "finished"}
     planned = read_about(folder).seeds
     seeds = [*(own for own in planned if own in stacks), *(own for own in stacks if own not in planned)]
-    if seed not in stacks:  # the first seed's policy must not turn into another's unnoticed
-        for fault in store.faults(row.facts.key):
-            raise DamagedFile(f"{fault}. Repeat the `corlbench run` that wrote it, which trains it again")
+    # The first seed's policy must not turn into another's unnoticed.
+    if seed not in stacks and (fault := next(store.faults(row.facts.key), None)):
+        raise DamagedFile(f"{fault}. Repeat the `corlbench run` that wrote it, which trains it again")
     if not store.cells(row.facts.key):
         raise InputError("its final checkpoint is not in the folder's cells/")
     if not seeds or seed not in (None, *seeds):

@@ -14,15 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from corlbench.core.episodes import Array
+from corlbench.core.learner import Setup
+from corlbench.core.spaces import entries, entry_at, float_type, key_name, leaves, one_hot_ranges
+from corlbench.core.stream import Spec
 from corlbench.engine.algorithm import Algorithm
-from corlbench.engine.networks import Nets, Network, flatten
+from corlbench.engine.nets import Nets, Network, flatten
 from corlbench.engine.scaling import Scale, Scaler
 from corlbench.engine.update import Program
-from corlbench.episodes import Array
-from corlbench.errors import InputError, require_extra
-from corlbench.files import require_writable, write_bytes
-from corlbench.protocols import Setup, Spec
-from corlbench.spaces import entries, entry_at, float_type, key_name, leaves, one_hot_ranges
+from corlbench.util.errors import InputError, require_extra
+from corlbench.util.files import require_writable, write_bytes
 
 
 class PolicyModule(nn.Module):

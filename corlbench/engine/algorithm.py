@@ -7,15 +7,16 @@ from typing import ClassVar
 import attrs
 from torch import Tensor
 
-from corlbench.distributions import Distribution
+from corlbench.core.learner import Cost, Learner, Method, Setup
+from corlbench.core.stream import Spec
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
-from corlbench.engine.networks import Nets
+from corlbench.engine.nets import Nets
 from corlbench.engine.scaling import check_offline
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
-from corlbench.protocols import Cost, Learner, Method, Setup, Spec
-from corlbench.settings import log_range, positive
+from corlbench.nn.distributions import Distribution
+from corlbench.util.settings import log_range, positive
 
 
 @attrs.frozen(kw_only=True)

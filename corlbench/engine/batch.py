@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from corlbench.core.episodes import Array, Episodes
+from corlbench.core.stream import Spec
 from corlbench.engine.scaling import Scaler, action_rows
-from corlbench.episodes import Array, Episodes
-from corlbench.protocols import Spec
 
 _CHUNK = 8192
 """Rows that are in float64 at once."""
@@ -43,7 +43,7 @@ def row_size(spec: Spec) -> int:
     return sum(_column_sizes(spec))
 
 
-class RawRows:
+class RawTransitions:
     """A dataset's transitions in its own units, as float64 rows in the order that `Batch.unpack` reads."""
 
     def __init__(self, episodes: Episodes, spec: Spec) -> None:
@@ -69,11 +69,11 @@ class RawRows:
         return np.concatenate(columns, axis=1, dtype=np.float64)
 
 
-def scaled_table(sources: Sequence[Array | RawRows], spec: Spec, scaler: Scaler) -> Tensor:
+def scaled_table(sources: Sequence[Array | RawTransitions], spec: Spec, scaler: Scaler) -> Tensor:
     """The sources' rows, one after another, in the networks' units. Every row that is trained on is scaled here."""
     table, filled = np.empty((sum(map(len, sources)), row_size(spec)), np.float32), 0
     step: list[Callable[[Array], Array]] = [scaler.observation, scaler.bounded_action]
-    scales = [*step, *step, scaler.reward, lambda terminated: terminated]
+    scales: list[Callable[[Array], Array]] = [*step, *step, scaler.reward, lambda terminated: terminated]
     edges = np.cumsum(_column_sizes(spec))[:-1]
     for source in sources:
         for start in range(0, len(source), _CHUNK):

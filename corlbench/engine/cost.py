@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from corlbench.core.learner import Cost, Setup
+from corlbench.engine.backend.hardware import memory_bytes
 from corlbench.engine.batch import Batch, row_size
-from corlbench.engine.hardware import memory_bytes
-from corlbench.engine.networks import Nets, WatchedNetwork
+from corlbench.engine.nets import Nets, WatchedNetwork
 from corlbench.engine.schedule import Fit, Snapshot
 from corlbench.engine.update import Program
-from corlbench.protocols import Cost, Setup
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm

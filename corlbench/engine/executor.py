@@ -9,17 +9,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from corlbench.engine.compiler import Call, capture_on_gpu, compile_graph
-from corlbench.engine.graphs import bind, take_views, trace, unbatch_single_products
-from corlbench.engine.hardware import arithmetic_for
-from corlbench.engine.lowering import in_numpy
-from corlbench.engine.networks import Nets, State
+from corlbench.core.episodes import Array
+from corlbench.core.learner import Mode, Setup
+from corlbench.engine.backend.compiler import Call, capture_on_gpu, compile_graph
+from corlbench.engine.backend.graphs import bind, take_views, trace, unbatch_single_products
+from corlbench.engine.backend.hardware import arithmetic_for
+from corlbench.engine.backend.lowering import in_numpy
+from corlbench.engine.nets import Nets, State
 from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.update import Objective, Phase, Program
-from corlbench.episodes import Array
-from corlbench.errors import summary
-from corlbench.nets import MLP
-from corlbench.protocols import Mode, Setup
+from corlbench.nn.modules import MLP
+from corlbench.util.errors import summary
 
 log = logging.getLogger("corlbench")
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from corlbench.core.episodes import Array
+from corlbench.core.learner import Setup
 from corlbench.engine.batch import row_size
 from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.networks import State
+from corlbench.engine.nets import State
 from corlbench.engine.sampling import draw_noise, draw_rows, weight_runs
 from corlbench.engine.strategy import defining, needs_of
-from corlbench.episodes import Array
-from corlbench.protocols import Setup
-from corlbench.seeding import random_generator
+from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm

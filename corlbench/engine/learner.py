@@ -10,20 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.batch import Batch, RawRows, scaled_table
+from corlbench.core.episodes import Array, Episodes
+from corlbench.core.learner import Budget, Learner, Mode, Setup
+from corlbench.core.stream import Stage
+from corlbench.engine.batch import Batch, RawTransitions, scaled_table
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.feed import Feed, checked
 from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.networks import flatten
+from corlbench.engine.nets import flatten
 from corlbench.engine.rescaling import Rescaling
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Role, Snapshot
 from corlbench.engine.strategy import StrategyState, defining, needs_of
 from corlbench.engine.update import Program, optimiser_at_rest, strategy_changes, with_prefix
 from corlbench.engine.views import PartView, StageView, inputs_of
-from corlbench.episodes import Array, Episodes
-from corlbench.protocols import Budget, Learner, Mode, Setup, Stage
-from corlbench.seeding import random_generator
+from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
@@ -83,7 +84,7 @@ class EngineLearner(Learner):
     def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
         measured = {"memory_transitions": self._memory.transitions()}
         if probe is not None:
-            every = RawRows(_shared_episodes(probe), self._setup.spec)
+            every = RawTransitions(_shared_episodes(probe), self._setup.spec)
             raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
             rows = scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
             reward = self._scaler.reward
@@ -176,8 +177,9 @@ class EngineLearner(Learner):
     def _end_stage(self) -> None:
         diverged, pools = self.diverged(), self._pools()
         for position, pool in enumerate(pools):
-            for name in self._program.parts if pool.seed not in diverged else ():
-                self._end_part(name, position, pool)
+            if pool.seed not in diverged:
+                for name in self._program.parts:
+                    self._end_part(name, position, pool)
         needs = needs_of(self._setup.strategies)
         priorities = [
             self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None for pool in pools
@@ -202,9 +204,10 @@ class EngineLearner(Learner):
             assign(state, strategy_changes(prefix, state, strategy.end_stage(*arguments(prefix))))
 
     def _priorities(self, pool: Pool) -> Array:
-        for strategy in defining("priorities", self._setup.strategies):
-            return checked(strategy.priorities(pool), len(pool.lengths), "priorities", "trajectory")
-        return pool.lottery()
+        choosers = defining("priorities", self._setup.strategies)
+        if not choosers:
+            return pool.lottery()
+        return checked(choosers[0].priorities(pool), len(pool.lengths), "priorities", "trajectory")
 
     def _pools(self) -> list[Pool]:
         positions = range(len(self._setup.seeds))

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.engine.batch import Batch, RawRows, row_size, scaled_table
+from corlbench.core.episodes import Array, Episodes, ranges
+from corlbench.core.learner import Budget
+from corlbench.core.stream import Spec
+from corlbench.engine.batch import Batch, RawTransitions, row_size, scaled_table
 from corlbench.engine.scaling import Scaler
-from corlbench.episodes import Array, Episodes, ranges
-from corlbench.protocols import Budget, Spec
-from corlbench.seeding import random_generator
+from corlbench.util.seeding import random_generator
 
 
 @attrs.frozen(eq=False)
@@ -93,7 +94,7 @@ class Memory:
         return np.array([kept["lengths"].sum() for kept in self._kept])
 
     def open_stage(self, index: int, episodes: Episodes, scaler: Scaler) -> None:
-        self._stage, self._new_rows = index, RawRows(episodes, self._spec)
+        self._stage, self._new_rows = index, RawTransitions(episodes, self._spec)
         self._poor_reward = scaler.poor_reward
         self.table = scaled_table([self._remembered, self._new_rows], self._spec, scaler).to(self.table.device)
         self._current = {

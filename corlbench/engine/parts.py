@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from corlbench.engine.schedule import Part
-from corlbench.errors import InputError, at
+from corlbench.util.errors import InputError, at
 
 _BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from corlbench.seeding import derive_seed
+from corlbench.util.seeding import derive_seed
 
 
 @contextlib.contextmanager

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from corlbench.distributions import Categorical, Gaussian
-from corlbench.engine.networks import Network
+from corlbench.engine.nets import Network
 from corlbench.engine.scaling import Scale, Scaler
 from corlbench.engine.schedule import Role
-from corlbench.nets import Dense
+from corlbench.nn.distributions import Categorical, Gaussian
+from corlbench.nn.modules import Dense
 
 _GAIN_IN_TRAINING = {"actor": 4.0, "critic": 1.0, "value": 1.0}
 """The most that an input's weights are magnified. More would saturate an actor on the wider data, and critics and
@@ -58,8 +58,9 @@ class Rescaling:
 
     def carry(self, network: Network, role: Role, weights: Tensor, in_training: bool) -> Tensor:
         """New weights: exactly through the first and last linear layers where those will do, and else by a fit."""
-        scales = [(self._old.observation, self._new.observation), (self._old.action, self._new.action)]
-        maps = [self._old_from_new(*pair, role, in_training) for pair in (scales if role == "critic" else scales[:1])]
+        maps = [self._old_from_new(self._old.observation, self._new.observation, role, in_training)]
+        if role == "critic":
+            maps.append(self._old_from_new(self._old.action, self._new.action, role, in_training))
         generator = torch.Generator().manual_seed(0)
         inputs = [self._where_old_data_lay(old_from_new, generator) for old_from_new in maps]
         probe = [values[:_PROBE_ROWS] for values in inputs]

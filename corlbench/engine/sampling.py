@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from corlbench.core.episodes import Array
 from corlbench.engine.schedule import Noise
-from corlbench.episodes import Array
-from corlbench.seeding import derive_seed
+from corlbench.util.seeding import derive_seed
 
 
 def weight_runs(weights: Array) -> Array:

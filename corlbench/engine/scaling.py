@@ -9,10 +9,11 @@ import attrs
 import gymnasium as gym
 import numpy as np
 
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError
-from corlbench.protocols import Scaling, Setup, Spec
-from corlbench.spaces import encode, leaves
+from corlbench.core.episodes import Array, Episodes
+from corlbench.core.learner import Scaling, Setup
+from corlbench.core.spaces import encode, leaves
+from corlbench.core.stream import Spec
+from corlbench.util.errors import InputError
 
 _USUAL_SLACK, _ACTION_SLACK = 0.2, 0.05
 """How much wider a range must get, as a share of its width, before it moves. More data of one kind moves none."""

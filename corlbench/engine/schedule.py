@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from corlbench.engine.batch import Batch
-    from corlbench.engine.networks import Nets
+    from corlbench.engine.nets import Nets
 
 Role = Literal["actor", "critic", "value", "aux"]
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor
 
+from corlbench.core.episodes import Array
+from corlbench.core.learner import Setup
 from corlbench.engine.memory import Pool
 from corlbench.engine.schedule import Role
 from corlbench.engine.views import PartView, StageView
-from corlbench.episodes import Array
-from corlbench.errors import InputError, unknown
-from corlbench.protocols import Setup
+from corlbench.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
@@ -119,8 +119,8 @@ def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
     with torch.device("meta"):
         roles = {part.role for part in algorithm.parts(setup.spec).values()}
     needs, budget = needs_of(setup.strategies), setup.budget
-    for need in sorted(needs - set(NEEDS)):
-        raise unknown("need", need, NEEDS)
+    if strange := needs - set(NEEDS):
+        raise unknown("need", min(strange), NEEDS)
     if "q" in needs and "critic" not in roles:
         raise InputError(
             "the strategy needs Q values, and the algorithm has no critic. "

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from corlbench.core.learner import Setup
 from corlbench.engine.batch import Batch
-from corlbench.engine.networks import Nets, Network, State, constant_key, constants_of, flatten
+from corlbench.engine.nets import Nets, Network, State, constant_key, constants_of, flatten
 from corlbench.engine.parts import check_parts
 from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.schedule import Fit, Part, Snapshot, Track
 from corlbench.engine.strategy import Strategy, StrategyState, defining
 from corlbench.engine.views import MemoryBatch, PartView, Step
-from corlbench.errors import unknown
-from corlbench.protocols import Setup
+from corlbench.util.errors import unknown
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
@@ -66,7 +66,8 @@ class Program:
         self.networks = {name: Network(part.module) for name, part in self.parts.items()}
         self.schedule = algorithm.schedule()
         for item in self.schedule:
-            for name in item.parts if isinstance(item, Fit) else (item.part,):
+            names = item.parts if isinstance(item, Fit) else (item.part,)
+            for name in names:
                 if name not in self.parts:
                     raise unknown("part in the schedule", name, self.parts)
 
@@ -180,11 +181,15 @@ class _FitStep:
         state = self._state | weights
         nets = Nets(self._program.networks, state)
         terms = [self._mean_loss(nets, self._step.batch, self._inputs.get("loss_weights"))] if loss else []
-        for part in self._fit.parts if penalties else ():
+        if penalties:
+            terms += self._penalties(nets, state)
+        return functools.reduce(torch.add, terms)
+
+    def _penalties(self, nets: Nets, state: State) -> Iterator[Tensor]:
+        for part in self._fit.parts:
             view = self._program.view(part, state, self._step, nets)
             for prefix, strategy in self._program.acting(part, "penalty"):
-                terms.append(strategy.penalty(view, with_prefix(prefix, state)))
-        return functools.reduce(torch.add, terms)
+                yield strategy.penalty(view, with_prefix(prefix, state))
 
     def _mean_loss(self, nets: Nets, batch: Batch, weights: Tensor | None) -> Tensor:
         losses = self._fit.loss(nets, batch)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from corlbench.distributions import Distribution
+from corlbench.core.stream import Spec
 from corlbench.engine.batch import Batch
 from corlbench.engine.memory import Pool
-from corlbench.engine.networks import Nets, Network
+from corlbench.engine.nets import Nets, Network
 from corlbench.engine.schedule import Role
-from corlbench.nets import Critic, Value
-from corlbench.protocols import Spec
+from corlbench.nn.distributions import Distribution
+from corlbench.nn.modules import Critic, Value
 
 _JACOBIAN_ENTRIES = 2**21
 """Per-sample gradients are taken a few rows at a time, to bound their memory."""

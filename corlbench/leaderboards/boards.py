@@ -9,16 +9,17 @@ from pathlib import Path
 import attrs
 import pandas as pd
 
-from corlbench.errors import InputError
 from corlbench.leaderboards.submissions import Submission
-from corlbench.merging import find_metrics, join
-from corlbench.ownership import OwnedFolder, starts_with
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
+from corlbench.report.analysis.metrics import find_metrics
+from corlbench.report.analysis.standings import Standings
 from corlbench.report.sheets import Entry, Sheet, board_sheets, conditions
-from corlbench.report.tables import Tables
-from corlbench.rows import Row
-from corlbench.runs import Run
-from corlbench.table_files import CSV_START, ROW, as_csv, read_table
+from corlbench.results.joining import join
+from corlbench.results.rows import Row
+from corlbench.results.runs import Run
+from corlbench.results.table_files import CSV_START, ROW, as_csv, read_table
+from corlbench.util.errors import InputError
+from corlbench.util.ownership import OwnedFolder, starts_with
 
 _SITE_TITLE = "corlbench leaderboards"
 
@@ -28,54 +29,57 @@ class Board:
     """The rows of all the submissions that share a scenario, a stream and a budget."""
 
     name: str
-    tables: Tables
+    standings: Standings
     origins: dict[Row, tuple[Submission, Row]]
 
     @property
     def leaderboard(self) -> pd.DataFrame:
-        origins = [self.origins[row] for row in self.tables.ranked]
+        origins = [self.origins[row] for row in self.standings.ranked]
         params, names = [row.params for _, row in origins], [submission.name for submission, _ in origins]
-        return self.tables.leaderboard.assign(params=params, submission=names)
+        return self.standings.leaderboard.assign(params=params, submission=names)
 
 
 def boards_of(submissions: Sequence[Submission], registry: Registry) -> list[Board]:
-    entries: dict[str, dict[tuple[object, ...], tuple[Submission, Row]]] = defaultdict(dict)
+    entries: dict[str, dict[str, tuple[Submission, Row]]] = defaultdict(dict)
     # Everyone runs the baselines. Of the copies of a row, the one with the most seeds stands, and then the earliest.
     for submission in sorted(submissions, key=lambda s: (-len(s.run.about.seeds), s.manifest and s.manifest.added)):
         for row in submission.run.about.rows:
-            own = {key: value for key, value in row.settings.items() if key not in row.conditions}
-            method = (
-                row.algorithm,
-                row.strategy,
-                repr(own),
-                repr([row.facts.identity[p] for p in ("algorithm", "strategies")]),
-            )
-            entries[row.facts.board].setdefault(method, (submission, row))
+            entries[row.facts.board].setdefault(_method_of(row), (submission, row))
     return sorted((_board(list(own.values()), registry) for own in entries.values()), key=lambda board: board.name)
+
+
+def _method_of(row: Row) -> str:
+    """What two submissions' rows share if they are copies of one."""
+    own_settings = {key: value for key, value in row.settings.items() if key not in row.conditions}
+    identity = row.facts.identity
+    return repr([row.algorithm, row.strategy, own_settings, identity["algorithm"], identity["strategies"]])
+
+
+def _renamed(run: Run, new_rows: dict[Row, Row]) -> Run:
+    """The run with only these rows, each under its new params."""
+    names = pd.DataFrame([(*row.names, new.params) for row, new in new_rows.items()], columns=[*ROW[1:], "new"])
+
+    def rename(table: pd.DataFrame) -> pd.DataFrame:
+        kept = table.merge(names, on=ROW[1:])
+        kept["params"] = kept.pop("new")
+        return kept
+
+    return Run(attrs.evolve(run.about, rows=tuple(new_rows.values())), rename(run.cells), rename(run.records))
 
 
 def _board(entries: list[tuple[Submission, Row]], registry: Registry) -> Board:
     origins: dict[Row, tuple[Submission, Row]] = {}
-    pieces = {}
-    for submission in dict.fromkeys(submission for submission, _ in entries):
-        run = submission.run
-        tagged = {
-            row: attrs.evolve(row, settings=row.settings | {"submission": submission.name})
-            for s, row in entries
-            if s is submission
-        }
-        origins |= {new: (submission, row) for row, new in tagged.items()}
-        renamed = pd.DataFrame([(*row.names, new.params) for row, new in tagged.items()], columns=[*ROW[1:], "new"])
-        cells, records = (
-            table.merge(renamed, on=ROW[1:]).assign(params=lambda t: t.pop("new")) for table in (run.cells, run.records)
-        )
-        pieces[submission.folder] = Run(attrs.evolve(run.about, rows=tuple(tagged.values())), cells, records)
+    tagged: dict[Submission, dict[Row, Row]] = defaultdict(dict)
+    for submission, row in entries:  # two submissions may give one name to different code
+        new = attrs.evolve(row, settings=row.settings | {"submission": submission.name})
+        tagged[submission][row], origins[new] = new, (submission, row)
+    pieces = {submission.folder: _renamed(submission.run, rows) for submission, rows in tagged.items()}
     joined = join(pieces)
     # A newcomer cannot change what a board is ranked by.
     oldest = min((submission for submission, _ in entries), key=lambda s: s.manifest.added if s.manifest else "")
     names = dict.fromkeys([*oldest.run.about.scenario["metrics"], *joined.about.scenario["metrics"]])
-    tables = Tables(joined, find_metrics(names, registry))
-    return Board(f"{joined.about.name}-{entries[0][1].facts.board}", tables, origins)
+    standings = Standings(joined, find_metrics(names, registry))
+    return Board(f"{joined.about.name}-{entries[0][1].facts.board}", standings, origins)
 
 
 def board_files(folder: Path) -> Iterator[Path]:
@@ -123,9 +127,12 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
 
     pages = {}
     for board in boards:
-        sections = [Section(board_sheets(board.tables), as_svg(figures_of(board.tables))), Section([_sources(board)])]
+        sections = [
+            Section(board_sheets(board.standings), as_svg(figures_of(board.standings))),
+            Section([_sources(board)]),
+        ]
         pages[f"{board.name}.html"] = to_html(board.name, sections).encode()
-    best = [board.origins[board.tables.ranked[0]][1] for board in boards]
+    best = [board.origins[board.standings.ranked[0]][1] for board in boards]
     columns = [
         ("board", [Entry(board.name) for board in boards]),
         ("conditions", [Entry(f"{row.stated_conditions} {conditions(row)}".strip()) for row in best]),

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from corlbench.errors import InputError
-from corlbench.files import digest
+from corlbench.core.learner import Budget
 from corlbench.leaderboards.submissions import Submission, cell_name, checksums
-from corlbench.merging import find_metrics
-from corlbench.protocols import Budget
-from corlbench.registry import Registry
-from corlbench.report.tables import Tables, scores
-from corlbench.rows import Row, board_of
-from corlbench.runs import Run, changed_files
-from corlbench.settings import defaults
-from corlbench.table_files import ROW, read_table
+from corlbench.plugin.registry import Registry
+from corlbench.report.analysis.metrics import find_metrics
+from corlbench.report.analysis.standings import Standings, scores
+from corlbench.results.rows import Row, board_of
+from corlbench.results.runs import Run, changed_files
+from corlbench.results.table_files import ROW, read_table
+from corlbench.util.errors import InputError
+from corlbench.util.files import digest
+from corlbench.util.settings import defaults
 
 
 def problems(submission: Submission, registry: Registry) -> Iterator[str]:
@@ -27,16 +27,16 @@ def problems(submission: Submission, registry: Registry) -> Iterator[str]:
     if run.records.empty:  # nothing else can be checked
         yield "it has no results"
         return
-    tables = Tables(run, find_metrics(run.about.scenario["metrics"], registry))
+    standings = Standings(run, find_metrics(run.about.scenario["metrics"], registry))
     for row in run.about.rows:
-        yield from (f"{row.label}: {problem}" for problem in (*_of_settings(run, row), *_of_records(tables, row)))
+        yield from (f"{row.label}: {problem}" for problem in (*_of_settings(run, row), *_of_records(standings, row)))
     if submission.manifest is not None:
         stated, found = submission.manifest.checksums, checksums(run)
         for cell in sorted(stated.keys() | found.keys()):
             if stated.get(cell) != found.get(cell):
                 change = "are missing" if cell not in found else "were edited" if cell in stated else "were added later"
                 yield f"{cell}: its records {change}"
-    yield from differences(folder / "leaderboard.csv", tables.leaderboard, ROW)
+    yield from differences(folder / "leaderboard.csv", standings.leaderboard, ROW)
     if (folder / "scores.csv").exists():
         yield from differences(folder / "scores.csv", scores(run.records), [*ROW, "seed", "stage"])
 
@@ -73,10 +73,10 @@ def _of_settings(run: Run, row: Row) -> Iterator[str]:
         yield "its scenario's name, budget or [training] do not give its board, so they were changed"
 
 
-def _of_records(tables: Tables, row: Row) -> Iterator[str]:
+def _of_records(standings: Standings, row: Row) -> Iterator[str]:
     updates, stages = row.facts.identity["budget"]["updates_per_stage"], row.facts.stages
-    records = tables.records_of(row)
-    ends = records[records["stage_end"] & records["seed"].isin(tables.seeds(row))]
+    records = standings.records_of(row)
+    ends = records[records["stage_end"] & records["seed"].isin(standings.seeds(row))]
     for seed, own in ends.groupby("seed")["stage"].unique().items():
         if lacking := set(range(stages + 1)).symmetric_difference(own):
             yield f"seed {seed}: its records do not match the stream's {stages} stages at stage {min(lacking)}"
@@ -92,7 +92,8 @@ def differences(path: Path, expected: pd.DataFrame, keys: list[str]) -> Iterator
     except InputError as error:
         yield str(error)
         return
-    for column in set(expected.columns).symmetric_difference(stated.columns):
+    if unshared := set(expected.columns).symmetric_difference(stated.columns):
+        column = min(unshared)
         yield f"{path.name}: the column {column} is {'missing' if column in expected else 'not from the records'}"
         return
     both = stated.merge(expected, "outer", keys, suffixes=("", " expected"), indicator=True, sort=False)

@@ -12,19 +12,19 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from corlbench import api
-from corlbench.episodes import Array
-from corlbench.errors import InputError, at
+from corlbench.core.episodes import Array
+from corlbench.core.stream import Progress
 from corlbench.leaderboards.submissions import Submission, cell_name
-from corlbench.plan.jobs import Job, Plan
-from corlbench.progress import progress_bars
-from corlbench.protocols import Progress
-from corlbench.report.tables import Tables
-from corlbench.rows import Row
+from corlbench.report.analysis.standings import Standings
+from corlbench.results.rows import Row
+from corlbench.results.runs import Run
+from corlbench.results.store import Store
+from corlbench.results.table_files import ROW
 from corlbench.runner.execution import execute
-from corlbench.runs import Run
+from corlbench.runner.plan.jobs import Job, Plan
+from corlbench.runner.progress import progress_bars
 from corlbench.scenario.combinations import Combination
-from corlbench.store import Store
-from corlbench.table_files import ROW
+from corlbench.util.errors import InputError, at
 
 _LEAST_SEEDS = 10
 """Rerun where the last bits differ, since fewer would say too little about the noise."""
@@ -49,7 +49,7 @@ def rerun(
     title, stack = cell_name(*row.names, seed), list(map(int, cell["stack"].split()))
     with at(submission.folder):
         plan, combination = _plan(run, row, plugins)
-    stated = Tables(run, plan.scenario.metrics)
+    stated = Standings(run, plan.scenario.metrics)
     with progress_bars() as progress, tempfile.TemporaryDirectory() as scratch:
         plan.prepare(progress)
         job = plan.job(combination, stack, row.label)
@@ -98,9 +98,9 @@ def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combinat
     raise InputError(f"its scenario does not have the row {row.label}")
 
 
-def _trained(plan: Plan, jobs: Sequence[Job], folder: Path, progress: Progress) -> Tables:
+def _trained(plan: Plan, jobs: Sequence[Job], folder: Path, progress: Progress) -> Standings:
     raised = execute(jobs, Store(folder), api.choose_runner(None), progress)
-    return Tables(api.gather(plan, folder, raised), plan.scenario.metrics)
+    return Standings(api.gather(plan, folder, raised), plan.scenario.metrics)
 
 
 def _differences(stated: Row, stated_cell: pd.Series, found: Row, found_cell: pd.Series) -> list[str]:

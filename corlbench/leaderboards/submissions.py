@@ -10,12 +10,12 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from corlbench.errors import InputError
-from corlbench.names import require_name
-from corlbench.ownership import OwnedFolder, starts_with
-from corlbench.runs import Run, read_run_unchecked, read_versioned, run_files
-from corlbench.settings import build, describe
-from corlbench.table_files import ROW, as_csv, reading
+from corlbench.results.runs import Run, read_run_unchecked, read_versioned, run_files
+from corlbench.results.table_files import ROW, as_csv, reading
+from corlbench.util.errors import InputError
+from corlbench.util.names import require_name
+from corlbench.util.ownership import OwnedFolder, starts_with
+from corlbench.util.settings import build, describe
 
 SUBMISSION_FORMAT = 2
 """Format 1 has records.csv.gz in place of records.parquet."""
@@ -43,7 +43,8 @@ class Submission:
 
 
 def cell_name(algorithm: str, strategy: str, params: str, seed: int) -> str:
-    return f"{algorithm} + {strategy}{f' ({params})' * bool(params)}, seed {seed}"
+    row = f"{algorithm} + {strategy} ({params})" if params else f"{algorithm} + {strategy}"
+    return f"{row}, seed {seed}"
 
 
 def checksums(run: Run) -> dict[str, str]:

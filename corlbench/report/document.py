@@ -8,25 +8,25 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from corlbench.ownership import OwnedFolder, starts_with
-from corlbench.report import curves, overview, sweeps
-from corlbench.report.comparison import across
+from corlbench.report.analysis.comparison import across
+from corlbench.report.analysis.standings import Standings
+from corlbench.report.figures import curves, overview, sweeps
 from corlbench.report.markup import LATEX_START, Section, latex_document, to_html, to_latex, to_markdown
 from corlbench.report.sheets import across_sheet, board_sheets
-from corlbench.report.tables import Tables
-from corlbench.table_files import CSV_START, as_csv
+from corlbench.results.table_files import CSV_START, as_csv
+from corlbench.util.ownership import OwnedFolder, starts_with
 
 Figures = Mapping[str, Figure | None]
 
 
-def figures_of(tables: Tables) -> Figures:
-    plots: dict[str, Callable[[Tables], Figure | None]] = {
+def figures_of(standings: Standings) -> Figures:
+    plots: dict[str, Callable[[Standings], Figure | None]] = {
         "returns": curves.plot_returns,
         "sweep": sweeps.plot_sweep,
         "cost": overview.plot_cost,
         "weights": sweeps.plot_weights,
     }
-    return {name: plot(tables) for name, plot in plots.items()}
+    return {name: plot(standings) for name, plot in plots.items()}
 
 
 def as_svg(figures: Figures) -> dict[str, bytes]:
@@ -39,17 +39,18 @@ def as_svg(figures: Figures) -> dict[str, bytes]:
     return pictures
 
 
-def write_report(all_tables: Sequence[Tables], folder: Path) -> None:
+def write_report(all_standings: Sequence[Standings], folder: Path) -> None:
     owned = OwnedFolder(folder, _of_first_release)
     owned.require(["report.html", "tables.md", "tables.tex", "report.tex", "report.csv"])
     sections, figures, seen = [], dict[str, Figure | None](), Counter[str]()
-    for tables in all_tables:
-        name = tables.run.about.name
+    for standings in all_standings:
+        name = standings.run.about.name
         seen[name] += 1
-        own = {f"{name}{f'-{seen[name]}' * (seen[name] > 1)}-{kind}": f for kind, f in figures_of(tables).items()}
-        sections.append(Section(board_sheets(tables), as_svg(own)))
+        stem = name if seen[name] == 1 else f"{name}-{seen[name]}"
+        own = {f"{stem}-{kind}": figure for kind, figure in figures_of(standings).items()}
+        sections.append(Section(board_sheets(standings), as_svg(own)))
         figures |= own
-    if (compared := across(all_tables)) is not None:
+    if (compared := across(all_standings)) is not None:
         plots = {"iqm": overview.plot_iqm, "profiles": overview.plot_profiles, "improvement": overview.plot_improvement}
         own = {kind: plot(compared) for kind, plot in plots.items()}
         sections.append(Section([across_sheet(compared)], as_svg(own)))
@@ -62,7 +63,7 @@ def write_report(all_tables: Sequence[Tables], folder: Path) -> None:
         "tables.tex": "\n".join(map(to_latex, sheets)),
         "report.tex": latex_document(sheets, list(drawn)),
     }
-    table = as_csv(pd.concat([tables.leaderboard for tables in all_tables]))
+    table = as_csv(pd.concat([standings.leaderboard for standings in all_standings]))
     with owned.lock():
         owned.replace(drawn | {name: text.encode() for name, text in texts.items()} | {"report.csv": table})
 

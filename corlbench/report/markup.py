@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 import jinja2
 
-from corlbench.report.sheets import Sheet
+from corlbench.report.sheets import Entry, Sheet
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -44,18 +44,21 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![\w-])-(?=\d)", "$-$", "".join(escaped))
 
 
+def _latex_entry(entry: Entry) -> str:
+    return rf"\textbf{{{_latex(entry.text)}}}" if entry.bold else _latex(entry.text)
+
+
 def to_latex(sheet: Sheet) -> str:
     """A table that needs booktabs and graphicx, and shrinks if it is wider than the text."""
-    lines = [
-        " & ".join(rf"\textbf{{{_latex(entry.text)}}}" if entry.bold else _latex(entry.text) for entry in line) + r" \\"
-        for line in sheet.lines[:MAX_LATEX_LINES]
-    ]
-    cut = f" The first {MAX_LATEX_LINES} of {len(sheet.lines):,} rows." * (len(sheet.lines) > MAX_LATEX_LINES)
+    lines = [" & ".join(map(_latex_entry, line)) + r" \\" for line in sheet.lines[:MAX_LATEX_LINES]]
+    caption = f"{sheet.title}. {sheet.caption}"
+    if len(sheet.lines) > MAX_LATEX_LINES:
+        caption += f" The first {MAX_LATEX_LINES} of {len(sheet.lines):,} rows."
     return "\n".join(
         [
             r"\begin{table}[ht]",
             r"\centering",
-            rf"\caption{{{_latex(f'{sheet.title}. {sheet.caption}{cut}')}}}",
+            rf"\caption{{{_latex(caption)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in sheet.numeric)}}}",
             r"\toprule",
@@ -72,7 +75,9 @@ def to_latex(sheet: Sheet) -> str:
 
 def latex_document(sheets: Sequence[Sheet], figures: Sequence[str]) -> str:
     """The tables and figures in a document of their own, to look at before pasting."""
-    tables = [to_latex(sheet) + r"\clearpage" * (number % 10 == 9) for number, sheet in enumerate(sheets)]
+    tables = list(map(to_latex, sheets))
+    for tenth in range(9, len(tables), 10):  # LaTeX can hold only so many tables back
+        tables[tenth] += r"\clearpage"
     size = r"width=\linewidth,height=0.9\textheight,keepaspectratio"
     pictures = [rf"\noindent\includegraphics[{size}]{{{name}}}\par" for name in figures]
     body = [r"\begin{document}", *tables, r"\clearpage", *pictures, r"\end{document}", ""]
@@ -84,11 +89,15 @@ def _markdown(text: str) -> str:
     return re.sub(r"[\\`*_|\[\]$~]", r"\\\g<0>", text)
 
 
+def _markdown_entry(entry: Entry) -> str:
+    return f"**{_markdown(entry.text)}**" if entry.bold else _markdown(entry.text)
+
+
 def to_markdown(sheet: Sheet) -> str:
     rows = [
         list(map(_markdown, sheet.headings)),
         ["--:" if numeric else ":--" for numeric in sheet.numeric],
-        *([f"**{_markdown(e.text)}**" if e.bold else _markdown(e.text) for e in line] for line in sheet.lines),
+        *(list(map(_markdown_entry, line)) for line in sheet.lines),
     ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"## {_markdown(sheet.title)}\n\n{_markdown(sheet.caption)}\n\n{table}"

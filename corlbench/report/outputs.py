@@ -9,14 +9,14 @@ import attrs
 import pandas as pd
 from PIL import Image
 
-from corlbench.files import checksum
-from corlbench.ownership import OwnedFolder, starts_with
-from corlbench.protocols import Metric
-from corlbench.ranked_rows import RankedRow, remember_rows
-from corlbench.report.tables import Tables, scores
-from corlbench.rows import Row
-from corlbench.runs import Run, run_files
-from corlbench.table_files import CSV_START, ROW, as_csv
+from corlbench.core.metric import Metric
+from corlbench.report.analysis.standings import Standings, scores
+from corlbench.results.ranked_rows import RankedRow, remember_rows
+from corlbench.results.rows import Row
+from corlbench.results.runs import Run, run_files
+from corlbench.results.table_files import CSV_START, ROW, as_csv
+from corlbench.util.files import checksum
+from corlbench.util.ownership import OwnedFolder, starts_with
 
 _TABLES = ("leaderboard.csv", "scores.csv", "failures.csv", "cells.csv", "records.csv")
 FIGURES = ("returns.png", "sweep.png", "weights.png")
@@ -35,7 +35,7 @@ class Results:
     failures: pd.DataFrame
     """A row per cell that raised or diverged."""
     folder: Path
-    tables: Tables = attrs.field(repr=False)
+    standings: Standings = attrs.field(repr=False)
 
 
 def results_folder(folder: Path, inputs: Collection[Path] = ()) -> OwnedFolder:
@@ -63,10 +63,10 @@ def output_names(rows: Sequence[Row]) -> list[str]:
 
 def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) -> Results:
     """The caller holds the folder's lock."""
-    tables = Tables(run, metrics)
+    standings = Standings(run, metrics)
     failures = run.cells.loc[run.cells["status"] != "finished", [*ROW, "seed", "status", "error"]]
     results = Results(
-        tables.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder.path, tables
+        standings.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder.path, standings
     )
     files = {f"{name}.csv": as_csv(getattr(results, name)) for name in ("leaderboard", "scores", "failures")}
     files |= run_files(run)
@@ -75,8 +75,12 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) 
     if drawn and all(folder.holds(name) and _stamp_of(folder.path / name) == stamp for name in drawn):
         folder.replace(files)  # importing matplotlib and drawing would be most of a rerun
     else:
-        folder.replace(files | _figures(tables, stamp), outdated=FIGURES)  # an earlier run's would pass for this one's
-    remember_rows(folder.path, [RankedRow.of(row, tables.failed(row), tables.merit(row)) for row in tables.ranked])
+        folder.replace(
+            files | _figures(standings, stamp), outdated=FIGURES
+        )  # an earlier run's would pass for this one's
+    remember_rows(
+        folder.path, [RankedRow.of(row, standings.failed(row), standings.merit(row)) for row in standings.ranked]
+    )
     return results
 
 
@@ -88,12 +92,12 @@ def _stamp_of(path: Path) -> str | None:
         return None
 
 
-def _figures(tables: Tables, stamp: str) -> dict[str, bytes]:
-    from corlbench.report import curves, sweeps
+def _figures(standings: Standings, stamp: str) -> dict[str, bytes]:
+    from corlbench.report.figures import curves, sweeps
 
     pictures = {}
     for name, plot in zip(FIGURES, (curves.plot_returns, sweeps.plot_sweep, sweeps.plot_weights), strict=True):
-        if (figure := plot(tables)) is not None:
+        if (figure := plot(standings)) is not None:
             figure.savefig(content := io.BytesIO(), dpi=130, format="png", metadata={"Shows": stamp})
             pictures[name] = content.getvalue()
     return pictures

@@ -1,16 +1,20 @@
 """Tables ready to show, whatever the format: text for each cell, and a number to sort it by."""
 
-import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import attrs
 import numpy as np
 
-from corlbench.report.comparison import MAX_RIVALS, Across, indistinct
-from corlbench.report.tables import Tables
-from corlbench.report.wording import duration, figure
-from corlbench.rows import Row, telling_params
+from corlbench.report.analysis.comparison import MAX_RIVALS, Across, indistinct
+from corlbench.report.analysis.standings import Standings
+from corlbench.report.wording import duration, mean_and_margin
+from corlbench.results.rows import Row, telling_params
+from corlbench.util.wording import counted
+
+Line = Mapping[Hashable, Any]
+"""A row of leaderboard.csv, by column."""
 
 
 @attrs.frozen
@@ -39,47 +43,46 @@ class Sheet:
         return [entry.number is not None for entry in self.lines[0]]
 
 
-def board_sheets(tables: Tables) -> list[Sheet]:
-    lines = dict(zip(tables.ranked, tables.leaderboard.to_dict("records"), strict=True))
-    return [_board_sheet(tables, rows, [lines[row] for row in rows]) for rows in tables.boards]
+def board_sheets(standings: Standings) -> list[Sheet]:
+    lines = dict(zip(standings.ranked, standings.leaderboard.to_dict("records"), strict=True))
+    return [_board_sheet(standings, rows, [lines[row] for row in rows]) for rows in standings.boards]
 
 
-def _board_sheet(tables: Tables, rows: list[Row], lines: list[dict]) -> Sheet:  # type: ignore[type-arg]
-    ties = indistinct([tables.merit(row) for row in rows])
-    testable = any(len(tables.seeds(row)) > 1 for row in rows)
+def _board_sheet(standings: Standings, rows: list[Row], lines: list[Line]) -> Sheet:
+    ties = indistinct([standings.merit(row) for row in rows])
+    testable = any(len(standings.seeds(row)) > 1 for row in rows)
     columns = [
         ("#", [Entry(str(rank), rank) for rank in range(1, len(rows) + 1)]),
         ("algorithm", [Entry(row.algorithm) for row in rows]),
         ("strategy", [Entry("" if row.own_loop else row.strategy) for row in rows]),
         ("params", [Entry(params) for params in telling_params(rows).values()]),
-        (
-            "seeds",
-            [
-                Entry(f"{o['failed']} of {o['seeds']} failed" if o["failed"] else str(o["seeds"]), o["seeds"])
-                for o in lines
-            ],
-        ),
+        ("seeds", list(map(_seeds_entry, lines))),
     ]
-    for name, metric in tables.metrics.items():
+    for name, metric in standings.metrics.items():
         size = max((abs(own[name]) for own in lines if not math.isnan(own[name])), default=0)
         leaders = [
-            name == tables.ranking and not own["failed"] and (tied if testable else own is lines[0])
+            name == standings.ranking and not own["failed"] and (tied if testable else own is lines[0])
             for own, tied in zip(lines, ties[:, 0], strict=True)
         ]
         entries = [
-            Entry(figure(own[name], own[f"{name}_high"], size), own[name], bool(bold))
+            Entry(mean_and_margin(own[name], own[f"{name}_high"], size), own[name], bool(bold))
             for own, bold in zip(lines, leaders, strict=True)
         ]
         columns.append((f"{name} {'↑' if metric.higher_is_better else '↓'}", entries))
     columns.append(("time", [Entry(duration(own["wall_seconds"]), own["wall_seconds"]) for own in lines]))
     columns.append(("ties", [Entry(_ranks(tied, own) if testable else "") for own, tied in enumerate(ties)]))
-    caption = f"Mean over seeds ± half of its 95% interval, ranked by {tables.ranking}. {conditions(rows[0])}"
+    caption = f"Mean over seeds ± half of its 95% interval, ranked by {standings.ranking}. {conditions(rows[0])}"
     if not testable:
         caption += " With one seed, no row can be told apart from another."
     elif len(rows) > 1:
-        rivals = f", of the first {MAX_RIVALS}," * (len(rows) > MAX_RIVALS)
+        rivals = f", of the first {MAX_RIVALS}," if len(rows) > MAX_RIVALS else ""
         caption += f" Ties are the rows{rivals} that a row cannot be told apart from (Welch's t test at 5%)."
-    return Sheet.of(f"{tables.run.about.name} {rows[0].stated_conditions}".strip(), caption, columns)
+    return Sheet.of(f"{standings.run.about.name} {rows[0].stated_conditions}".strip(), caption, columns)
+
+
+def _seeds_entry(line: Line) -> Entry:
+    seeds, failed = line["seeds"], line["failed"]
+    return Entry(f"{failed} of {seeds} failed" if failed else str(seeds), seeds)
 
 
 def conditions(row: Row) -> str:
@@ -94,7 +97,7 @@ def _budget(row: Row) -> str:
     memory = [
         f"{budget[f'memory_{unit}']:,} {unit}" for unit in ("transitions", "trajectories") if budget[f"memory_{unit}"]
     ]
-    text = f"{facts.stages:,} stage{'s' * (facts.stages > 1)} of {budget['updates_per_stage']:,} updates"
+    text = f"{counted(facts.stages, 'stage')} of {budget['updates_per_stage']:,} updates"
     text += f", with a memory of {' or '.join(memory)}." if memory else "."
     if facts.scored_by == "environment":
         return text
@@ -103,8 +106,14 @@ def _budget(row: Row) -> str:
 
 def _ranks(tied: np.ndarray, own: int) -> str:
     """Such as "1, 3–5"."""
-    ranks = [rank + 1 for rank in np.flatnonzero(tied).tolist() if rank != own]
-    runs = [[rank for _, rank in run] for _, run in itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])]
+    runs: list[list[int]] = []
+    for rank in (np.flatnonzero(tied) + 1).tolist():
+        if rank == own + 1:
+            continue
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 

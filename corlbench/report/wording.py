@@ -3,7 +3,7 @@
 import math
 
 
-def figure(mean: float, high: float, scale: float) -> str:
+def mean_and_margin(mean: float, high: float, scale: float) -> str:
     """A mean ± half of its interval, to the digits that suit `scale`, the largest of its column."""
     if math.isnan(mean):
         return "–"

@@ -5,16 +5,16 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
-from corlbench.plan.jobs import Job
-from corlbench.protocols import Progress
-from corlbench.runner.workers import Report
-from corlbench.store import Cell, Store
+from corlbench.core.stream import Progress
+from corlbench.results.store import Cell, Store
+from corlbench.runner.plan.jobs import Job
+from corlbench.runner.workers import JobProgress
 
 OVERALL = "All cells"
 _TICKS = 10_000
 
 
-Runner = Callable[[Sequence[Job], Store, Report], Generator[tuple[Job, str | None], None, None]]
+Runner = Callable[[Sequence[Job], Store, JobProgress], Generator[tuple[Job, str | None], None, None]]
 """Runs jobs somewhere, and yields each as it ends, with its traceback if it raised."""
 Raised = Mapping[str, dict[int, Cell]]
 

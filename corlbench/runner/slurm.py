@@ -13,11 +13,11 @@ from typing import Any
 
 import attrs
 
-from corlbench.errors import InputError, require_extra
-from corlbench.plan.jobs import Job
+from corlbench.results.store import Store
+from corlbench.runner.plan.jobs import Job
 from corlbench.runner.training import Pause, run_job
-from corlbench.runner.workers import WORKER_ENV, Report
-from corlbench.store import Store
+from corlbench.runner.workers import WORKER_ENV, JobProgress
+from corlbench.util.errors import InputError, require_extra
 
 _MINUTES, _REQUEUES = 60, 1000
 """A job that runs out of time saves a checkpoint and is requeued, so its limit need not fit it."""
@@ -44,10 +44,10 @@ class SlurmRunner:
                 raise InputError(f"--sbatch: {key!r} = {value!r} is not an option of sbatch on one line")
 
     def __call__(
-        self, jobs: Sequence[Job], store: Store, report: Report
+        self, jobs: Sequence[Job], store: Store, report: JobProgress
     ) -> Generator[tuple[Job, str | None], None, None]:
-        for source in jobs[0].code.stale.values():
-            raise InputError(f"--slurm: {source.path} is not what was imported from it. Reload it, or restart Python")
+        if stale := list(jobs[0].code.stale.values()):
+            raise InputError(f"--slurm: {stale[0].path} is not what was imported from it. Reload it, or restart Python")
         groups = [jobs[first::_MAX_ARRAY] for first in range(min(len(jobs), _MAX_ARRAY))]
         waiting = dict(zip(self._submit(groups, store), groups, strict=True))
         try:

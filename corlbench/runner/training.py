@@ -2,13 +2,9 @@
 
 import contextlib
 import gc
-import itertools
-import logging
-import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -16,14 +12,16 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from corlbench.engine.hardware import one_core
-from corlbench.errors import DamagedFile, summary
-from corlbench.files import is_out_of_room
-from corlbench.fingerprint.sources import pinned
-from corlbench.plan.jobs import Job
-from corlbench.protocols import Learner, Logger, Policy
-from corlbench.runner.environment import describe_environment
-from corlbench.store import Cell, Store
+from corlbench.core.episodes import Array
+from corlbench.core.logger import Logger
+from corlbench.core.stream import Policy
+from corlbench.engine.backend.hardware import one_core
+from corlbench.results.store import Cell, Store
+from corlbench.runner.plan.jobs import Job
+from corlbench.runner.provenance import describe_machine
+from corlbench.runner.resuming import starting_point
+from corlbench.util.files import is_out_of_room
+from corlbench.util.fingerprint.sources import pinned
 
 REPORT_SECONDS = 0.1
 CHECKPOINT_SECONDS = 5.0
@@ -57,143 +55,103 @@ def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | No
     return None
 
 
-@attrs.define
-class _Progress:
-    """The runner's half of a checkpoint."""
-
-    records: dict[int, dict[str, list[Any]]]
-    """Columns by seed."""
-    failures: dict[int, str] = attrs.field(factory=dict)
-    next_stage: int = 0
-    step: int = 0
-    evaluated_step: int = 0
-    seconds: float = 0.0
-    peak_bytes: int = 0
-
-
-def _extend(records: dict[str, list[Any]], evaluation: dict[str, list[Any]]) -> None:
-    """A column that some evaluations lack is NaN in their rows."""
-    earlier, added = len(records.get("stage", ())), len(evaluation["stage"])
-    for name in evaluation:
-        if name not in records:
-            records[name] = [math.nan] * earlier
-    for name, column in records.items():
-        column.extend(evaluation.get(name, [math.nan] * added))
-
-
 class _Training:
     def __init__(self, job: Job, store: Store, report: Callable[[float], None], loggers: list[Logger]) -> None:
         self._job, self._store, self._report, self._loggers = job, store, report, loggers
         self._seeds = job.setup.seeds
         self._clock = self._next_report = time.monotonic()
         job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
-        self._learner, self._progress = self._resumed() or self._fresh()
+        self._learner, self._state = starting_point(job, store)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
         self._policy = Policy(self._seeds, self._learner.act, self._learner.explore, self._learner.safe_policy)
 
-    def _fresh(self) -> tuple[Learner, _Progress]:
-        return self._job.method.learner(self._job.setup), _Progress({seed: {} for seed in self._seeds})
-
-    def _resumed(self) -> tuple[Learner, _Progress] | None:
-        for key in self._keys_to_resume_from():
-            try:
-                if saved := self._store.checkpoint(key, self._seeds):
-                    return self._restored(saved, self._store.checkpoint_path(key, self._seeds))
-            except DamagedFile as damage:
-                logging.getLogger("corlbench").warning("%s, so what it held is trained again.", damage)
-        return None
-
-    def _keys_to_resume_from(self) -> Iterator[str]:
-        """Its own, and then those of runs on ever shorter starts of its stream."""
-        yield self._job.key
-        for stages in range(len(self._job.stream) - 1, 0, -1):
-            if (key := self._job.key_after(stages)) is None:
-                return
-            yield key
-
-    def _restored(self, saved: dict[str, Any], path: Path) -> tuple[Learner, _Progress]:
-        learner = self._job.method.learner(self._job.setup)
-        try:
-            learner.load_state_dict(saved["learner"])
-            return learner, _Progress(**saved["progress"])
-        except Exception as error:
-            raise DamagedFile(f"{path} cannot be resumed from ({summary(error)})") from error
-
     def run(self) -> None:
-        job, progress = self._job, self._progress
-        while progress.next_stage <= len(job.stream) and self._any_healthy():
-            if progress.next_stage:
-                self._learn(progress.next_stage)
-            self._evaluate(progress.next_stage, progress.step, stage_end=True)
-            progress.next_stage, progress.step, progress.evaluated_step = progress.next_stage + 1, 0, 0
-            if job.stream.open_ended and progress.next_stage == len(job.stream) > 1:
+        job, state = self._job, self._state
+        while state.next_stage <= len(job.stream) and self._any_healthy():
+            if state.next_stage:
+                self._learn(state.next_stage)
+            self._evaluate(state.next_stage, state.step, stage_end=True)
+            state.next_stage, state.step, state.evaluated_step = state.next_stage + 1, 0, 0
+            if job.stream.open_ended and state.next_stage == len(job.stream) > 1:
                 self._save(job.key_after(len(job.stream) - 1))
             self._tick(0)
         self._save()
         cells = [
             Cell(
                 seed=seed,
-                status="diverged" if seed in progress.failures else "finished",
-                error=progress.failures.get(seed, ""),
-                records=progress.records[seed],
-                seconds=progress.seconds / len(self._seeds),
-                peak_bytes=progress.peak_bytes,
+                status="diverged" if seed in state.failures else "finished",
+                error=state.failures.get(seed, ""),
+                records=state.records[seed],
+                seconds=state.seconds / len(self._seeds),
+                peak_bytes=state.peak_bytes,
             )
             for seed in self._seeds
         ]
         about = {"label": job.label, "identity": job.identity, "mode": self._learner.fell_back_to or job.setup.mode}
-        self._store.save_cells(job.key, cells, about | describe_environment(job.setup.device))
+        self._store.save_cells(job.key, cells, about | describe_machine(job.setup.device))
 
     def _learn(self, index: int) -> None:
         every, budget = self._job.evaluation.every, self._job.setup.budget.updates_per_stage
         for step in self._learner.learn(self._job.stream.stage(index, self._policy)) or ():
-            self._progress.step = step
+            self._state.step = step
             self._note_divergence(index)
             if not self._any_healthy():
                 break
-            if every and step < budget and step // every > self._progress.evaluated_step // every:
+            if every and step < budget and step // every > self._state.evaluated_step // every:
                 self._evaluate(index, step, stage_end=False)
-                self._progress.evaluated_step = step
+                self._state.evaluated_step = step
             self._tick(step / budget)
         self._note_divergence(index)
 
     def _evaluate(self, index: int, step: int, stage_end: bool) -> None:
-        job, progress = self._job, self._progress
+        job, state = self._job, self._state
         scored = job.stream.evaluate(index, self._policy, job.evaluation.episodes)
         probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
-        measured = self._learner.measurements(probe)
-        shape = scored["return"].shape
-        for position in np.flatnonzero(~np.isfinite(scored["return"]).all(1)).tolist():
-            cause = f"diverged in stage {index}: its actions or returns are not finite"
-            progress.failures.setdefault(self._seeds[position], cause)
-        columns: dict[str, Any] = {"stage": index, "step": step, "stage_end": stage_end, "episode": range(shape[1])}
-        columns |= {name: np.reshape(values, (shape[0], -1)) for name, values in {**scored, **measured}.items()}
-        filled = {name: np.full(shape, values) for name, values in columns.items()}
+        measured = {**scored, **self._learner.measurements(probe)}
         for position, seed in enumerate(self._seeds):
-            if seed not in progress.failures:
-                _extend(progress.records[seed], {name: values[position].tolist() for name, values in filled.items()})
-        done = index if job.setup.spec.on_policy else max(index - 1, 0) * job.setup.budget.updates_per_stage + step
-        for logger, (position, seed) in itertools.product(self._loggers, enumerate(self._seeds)):
-            if seed not in progress.failures:
-                means = {name: float(np.mean(values[position])) for name, values in {**scored, **measured}.items()}
+            if not np.isfinite(scored["return"][position]).all():
+                state.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
+        self._record(measured, stage=index, step=step, stage_end=stage_end)
+        if self._loggers:
+            self._log(measured, index, step)
+
+    def _record(self, measured: Mapping[str, Array], **when: object) -> None:
+        """A row for each episode. What was measured once for a seed is repeated in each."""
+        seeds, episodes = shape = measured["return"].shape
+        columns: dict[str, Any] = {**when, "episode": range(episodes)}
+        columns |= {name: np.reshape(values, (seeds, -1)) for name, values in measured.items()}
+        filled = {name: np.full(shape, values) for name, values in columns.items()}
+        for position, seed in self._healthy():
+            self._state.record(seed, {name: values[position].tolist() for name, values in filled.items()})
+
+    def _log(self, measured: Mapping[str, Array], index: int, step: int) -> None:
+        setup = self._job.setup
+        done = index if setup.spec.on_policy else max(index - 1, 0) * setup.budget.updates_per_stage + step
+        for position, seed in self._healthy():
+            means = {name: float(np.mean(values[position])) for name, values in measured.items()}
+            for logger in self._loggers:
                 logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
+
+    def _healthy(self) -> list[tuple[int, int]]:
+        """Each seed that has not diverged, with its position in the stack."""
+        return [(position, seed) for position, seed in enumerate(self._seeds) if seed not in self._state.failures]
 
     def _note_divergence(self, index: int) -> None:
         for seed in self._learner.diverged():
-            self._progress.failures.setdefault(seed, f"diverged in stage {index}: its numbers are not finite")
+            self._state.failures.setdefault(seed, f"diverged in stage {index}: its numbers are not finite")
 
     def _any_healthy(self) -> bool:
-        return len(self._progress.failures) < len(self._seeds)
+        return len(self._state.failures) < len(self._seeds)
 
     def _tick(self, fraction_of_stage: float) -> None:
-        progress, now = self._progress, time.monotonic()
+        state, now = self._state, time.monotonic()
         if now >= self._next_report:
             self._next_report = now + REPORT_SECONDS
             # Python counts objects, not bytes, so gigabytes of arrays can wait in a learner's few dead cycles.
             gc.collect(1)
-            progress.peak_bytes = max(progress.peak_bytes, psutil.Process().memory_info().rss)
+            state.peak_bytes = max(state.peak_bytes, psutil.Process().memory_info().rss)
             try:
-                self._report(min(1.0, (progress.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
+                self._report(min(1.0, (state.next_stage - 1 + fraction_of_stage) / len(self._job.stream)))
             except Pause:
                 self._save()
                 raise
@@ -202,9 +160,9 @@ class _Training:
 
     def _save(self, key: str | None = None) -> None:
         start = time.monotonic()
-        self._progress.seconds += start - self._learner.preparing_seconds - self._clock
+        self._state.seconds += start - self._learner.preparing_seconds - self._clock
         self._clock = start - self._learner.preparing_seconds
-        content = {"progress": attrs.asdict(self._progress, recurse=False), "learner": self._learner.state_dict()}
+        content = {"progress": attrs.asdict(self._state, recurse=False), "learner": self._learner.state_dict()}
         self._store.save_checkpoint(key or self._job.key, self._seeds, content)
         now = time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, (now - start) * CHECKPOINT_SPACING)

@@ -1,6 +1,7 @@
 """Worker processes. One that dies costs only its own job, and none outlives the run."""
 
 import contextlib
+import functools
 import gc
 import logging
 import multiprocessing.connection
@@ -20,13 +21,13 @@ import psutil
 import tqdm
 from loky.backend import get_context
 
-from corlbench.engine.hardware import gpu_ids
-from corlbench.plan.jobs import Job
-from corlbench.plan.sizing import worker_count
+from corlbench.engine.backend.hardware import gpu_ids
+from corlbench.results.store import Store
+from corlbench.runner.plan.jobs import Job
+from corlbench.runner.plan.sizing import worker_count
 from corlbench.runner.training import run_job
-from corlbench.store import Store
 
-Report = Callable[[Job, float], None]
+JobProgress = Callable[[Job, float], None]
 WORKER_ENV = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1") | {
     # Huge pages for an ensemble's activations, and a larger cache for oneDNN's many small allocations.
     "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=500")
@@ -34,14 +35,14 @@ WORKER_ENV = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 
 
 def run_jobs(
-    jobs: Sequence[Job], store: Store, report: Report, workers: int | None = None
+    jobs: Sequence[Job], store: Store, report: JobProgress, workers: int | None = None
 ) -> Generator[tuple[Job, str | None], None, None]:
     """Yield each job as it ends, with its traceback if it raised. One worker means this very process."""
     workers = worker_count([job.sizing for job in jobs], workers)
     gpus = gpu_ids() if jobs[0].setup.device == "cuda" else []
     if workers == 1 or jobs[0].code.stale:
         for job in jobs:
-            yield job, run_job(job, store, lambda fraction, job=job: report(job, fraction))  # type: ignore[misc]
+            yield job, run_job(job, store, functools.partial(report, job))
         return
     waiting, started = list(reversed(jobs)), []
     busy: dict[Any, tuple[_Worker, Job]] = {}
@@ -67,7 +68,8 @@ def run_jobs(
                     raise content
                 else:
                     del busy[connection]
-                    idle += [worker] if kind == "done" else []
+                    if kind == "done":  # as opposed to dead
+                        idle.append(worker)
                     yield job, content
     finally:
         for worker in started:

@@ -5,12 +5,12 @@ from typing import Any
 
 import attrs
 
+from corlbench.core.learner import Budget, Method
+from corlbench.core.stream import Stream
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.strategy import Strategy
-from corlbench.protocols import Budget, Method, Stream
-from corlbench.rows import Row
-
-Table = dict[str, Any]
+from corlbench.results.rows import Row
+from corlbench.scenario.schema import TomlTable
 
 
 @attrs.frozen(eq=False)
@@ -19,10 +19,10 @@ class Variant:
 
     name: str
     value: Any
-    params: Table
+    params: TomlTable
     """The settings that the user stated for it, as opposed to defaults."""
     swept: tuple[str, ...] = ()
-    tune: Table | None = None
+    tune: TomlTable | None = None
     """What `corlbench tune` may vary, if the user states it."""
 
 

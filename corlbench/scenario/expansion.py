@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from corlbench.errors import InputError, at, unknown
-from corlbench.forecasting import Forecaster
-from corlbench.protocols import Budget, Stream
-from corlbench.registry import Registry
-from corlbench.scenario.combinations import Combination, Table, Variant
-from corlbench.scenario.schema import MAX_CELLS, ScenarioFile
-from corlbench.settings import build, convert, defaults, describe, require_table, setting_names
+from corlbench.core.forecasting import Forecaster
+from corlbench.core.learner import Budget
+from corlbench.core.stream import Stream
+from corlbench.plugin.registry import Registry
+from corlbench.scenario.combinations import Combination, Variant
+from corlbench.scenario.schema import MAX_CELLS, ScenarioFile, TomlTable
+from corlbench.util.errors import InputError, at, unknown
+from corlbench.util.settings import build, convert, defaults, describe, require_table, setting_names
 
 
 def expand(file: ScenarioFile, registry: Registry, folder: Path) -> list[Combination]:
@@ -42,21 +43,21 @@ def _pairs(file: ScenarioFile, registry: Registry) -> list[tuple[Variant, Varian
     return list(pairs.values())
 
 
-def _swept(name: str, table: Table, make: Callable[[Table], object]) -> list[Variant]:
+def _swept(name: str, table: TomlTable, make: Callable[[TomlTable], object]) -> list[Variant]:
     with at(name):
         points = list(_sweep(table, arrange=dict))
         swept = table.get("sweep", {})
         return [Variant(name, make(point), {f"{name}.{key}": point[key] for key in swept}) for point in points]
 
 
-def _stream(table: Table, registry: Registry, folder: Path) -> Stream:
+def _stream(table: TomlTable, registry: Registry, folder: Path) -> Stream:
     settings = dict(table)
     with at("kind"):
         cls = registry.get("stream kind", convert(str, settings.pop("kind", "datasets")))
     return build(cls, settings).located(folder).with_readers(registry.all("reader"))
 
 
-def _build(cls: type, settings: Table, registry: Registry) -> Any:
+def _build(cls: type, settings: TomlTable, registry: Registry) -> Any:
     """Build an algorithm or a strategy. Its `forecaster` is a name, a table with a name, or changes to the default."""
     own = {key: value for key, value in settings.items() if key.partition(".")[0] != "forecaster"}
     default = defaults(cls).get("forecaster")
@@ -83,7 +84,7 @@ def _signature(variant: Variant) -> str:
     return repr((variant.name, sorted(variant.params.items())))
 
 
-def _entry(entry: object) -> Table:
+def _entry(entry: object) -> TomlTable:
     if not isinstance(entry, str | Mapping):
         raise InputError(f'expected a name in quotes or a table like {{ name = "…" }}, not {entry!r}')
     table = {"name": entry} if isinstance(entry, str) else dict(entry)
@@ -94,22 +95,22 @@ def _entry(entry: object) -> Table:
     return table
 
 
-def _algorithms(entry: Table, training: Table, registry: Registry) -> Iterator[Variant]:
+def _algorithms(entry: TomlTable, training: TomlTable, registry: Registry) -> Iterator[Variant]:
     name, tune = entry.pop("name"), _tune(entry)
     cls = registry.get("algorithm", name)
     shared = {key: value for key, value in training.items() if key in setting_names(cls)}
     with at(name):
         for stated in _sweep(entry):
             try:
-                yield Variant(
-                    name, _build(cls, shared | stated, registry), stated, tuple(_flatten(entry.get("sweep", {}))), tune
-                )
+                method = _build(cls, shared | stated, registry)
             except InputError as error:
-                inherited = str(error).partition(":")[0] in shared.keys() - stated.keys()
-                raise InputError(f"[training] {error}" if inherited else str(error)) from None
+                if error.places and error.places[0] in shared.keys() - stated.keys():
+                    raise InputError(f"[training] {error}") from None
+                raise
+            yield Variant(name, method, stated, tuple(_flatten(entry.get("sweep", {}))), tune)
 
 
-def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
+def _strategies(entry: TomlTable, registry: Registry) -> Iterator[Variant]:
     names, tune = entry.pop("name").split("+"), _tune(entry)
     classes = {name: registry.get("strategy", name) for name in names}
     if len(classes) < len(names):
@@ -117,7 +118,7 @@ def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
     with at("+".join(names)):
         tune = tune and {".".join(_owner(key, classes)): space for key, space in tune.items()}
         for stated in _sweep(entry):
-            own: dict[str, Table] = {name: {} for name in names}
+            own: dict[str, TomlTable] = {name: {} for name in names}
             for key, value in stated.items():
                 owner, setting = _owner(key, classes)
                 own[owner][setting] = value
@@ -127,7 +128,7 @@ def _strategies(entry: Table, registry: Registry) -> Iterator[Variant]:
             yield Variant("+".join(names), built, params, swept, tune)
 
 
-def _tune(entry: Table) -> Table | None:
+def _tune(entry: TomlTable) -> TomlTable | None:
     """Take out the entry's `tune` table, with dotted keys for lists of choices and tables of a range."""
     if "tune" not in entry:
         return None
@@ -147,16 +148,18 @@ def _owner(key: str, classes: Mapping[str, type]) -> tuple[str, str]:
     return matches[0]
 
 
-def _flatten(table: Table, is_value: Callable[[Table], bool] = lambda _: False) -> Table:
+def _flatten(table: TomlTable, is_value: Callable[[TomlTable], bool] = lambda _: False) -> TomlTable:
     """TOML reads `ewc.strength = 1` as a table within a table."""
-    flat: Table = {}
+    flat: TomlTable = {}
     for key, value in table.items():
-        nested = isinstance(value, dict) and not is_value(value)
-        flat |= {f"{key}.{k}": v for k, v in _flatten(value, is_value).items()} if nested else {key: value}
+        if isinstance(value, dict) and not is_value(value):
+            flat |= {f"{key}.{inner}": item for inner, item in _flatten(value, is_value).items()}
+        else:
+            flat[key] = value
     return flat
 
 
-def _sweep(entry: Table, arrange: Callable[[Table], Table] = _flatten) -> Iterator[Table]:
+def _sweep(entry: TomlTable, arrange: Callable[[TomlTable], TomlTable] = _flatten) -> Iterator[TomlTable]:
     """The entry's settings, once for each point of the grid under its key `sweep`."""
     fixed = arrange({key: value for key, value in entry.items() if key != "sweep"})
     with at("sweep"):
@@ -170,10 +173,10 @@ def _sweep(entry: Table, arrange: Callable[[Table], Table] = _flatten) -> Iterat
     return (fixed | arrange(dict(zip(grid, point, strict=True))) for point in itertools.product(*grid.values()))
 
 
-def _check_training(training: Table, registry: Registry) -> None:
+def _check_training(training: TomlTable, registry: Registry) -> None:
     known = {name for entry in registry.entries["algorithm"].values() for name in setting_names(entry.value)}
-    for key in training.keys() - known:
-        raise unknown("key", key, known)
+    if strange := training.keys() - known:
+        raise unknown("key", min(strange), known)
 
 
 def _limit(cells: int) -> None:

@@ -10,16 +10,18 @@ from typing import Any
 
 import attrs
 
-from corlbench.errors import InputError, at, did_you_mean, unknown
-from corlbench.protocols import Logger, Metric, Stream
-from corlbench.registry import Registry
+from corlbench.core.logger import Logger
+from corlbench.core.metric import Metric
+from corlbench.core.stream import Stream
+from corlbench.plugin.registry import Registry
 from corlbench.scenario import overrides
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.expansion import expand
 from corlbench.scenario.schema import ScenarioFile
-from corlbench.settings import build, convert, describe
+from corlbench.util.errors import InputError, at, did_you_mean, unknown
+from corlbench.util.settings import build, convert, describe
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "metrics": "metric"}
 
 
@@ -50,7 +52,7 @@ class Scenario:
 
 
 def load(
-    source: Source,
+    source: ScenarioSource,
     registry: Registry,
     *,
     algorithms: Sequence[Any] = (),
@@ -98,11 +100,10 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
         own = _parse(path)
         with at("extends"):
             names = convert(str | tuple[str, ...], own.pop("extends", ()))
-            bases = [
-                read(_locate(name, registry, path.parent), registry, (*descendants, path.resolve()))
-                for name in ([names] if isinstance(names, str) else names)
-            ]
-    own.setdefault("name", re.sub(r"^(?![A-Za-z])", "scenario-", re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)))
+            names = [names] if isinstance(names, str) else names
+            lineage = (*descendants, path.resolve())
+            bases = [read(_locate(name, registry, path.parent), registry, lineage) for name in names]
+    own.setdefault("name", _name_from(path))
     layers = [*bases, (own, path.resolve().parent, [path])]
     folders = [
         folder
@@ -111,6 +112,11 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
     ]
     merged = functools.reduce(_merged, (table for table, _, _ in layers))
     return merged, (folders or [path.resolve().parent])[-1], [file for _, _, files in layers for file in files]
+
+
+def _name_from(path: Path) -> str:
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", path.stem)
+    return name if name[:1].isalpha() else f"scenario-{name}"
 
 
 def _paths_in(settings: object) -> Iterator[Path]:

@@ -4,11 +4,10 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from corlbench.errors import InputError, at, unknown
-from corlbench.scenario.schema import ScenarioFile
-from corlbench.settings import setting_names
+from corlbench.scenario.schema import ScenarioFile, TomlTable
+from corlbench.util.errors import InputError, at, unknown
+from corlbench.util.settings import setting_names
 
-Table = dict[str, Any]
 _IN_A_PAIR = {"algorithms": "algorithm", "strategies": "strategy"}
 
 
@@ -27,7 +26,7 @@ def name_of(entry: object) -> object:
     return entry.get("name") if isinstance(entry, Mapping) else entry
 
 
-def select(table: Table, key: str, wanted: Sequence[Any]) -> None:
+def select(table: TomlTable, key: str, wanted: Sequence[Any]) -> None:
     """Run only the wanted algorithms or strategies. One that the scenario lists keeps its settings."""
     listed = table[key] if isinstance(table.get(key), list) else []
     chosen = []
@@ -41,13 +40,13 @@ def select(table: Table, key: str, wanted: Sequence[Any]) -> None:
     table[key] = chosen
 
 
-def pairs_of(table: Table) -> list[Table]:
+def pairs_of(table: TomlTable) -> list[TomlTable]:
     """Those that are well formed. Checking the scenario names the others."""
     pairs = table.get("pairs")
     return [pair for pair in pairs if isinstance(pair, dict)] if isinstance(pairs, list) else []
 
 
-def assign(table: Table, key: str, value: object) -> None:
+def assign(table: TomlTable, key: str, value: object) -> None:
     """Set a dotted key. It may begin with the name of an algorithm or strategy, and counts list items from 1."""
     path = key.split(".")
     with at(f"--set {key}"):
@@ -57,7 +56,7 @@ def assign(table: Table, key: str, value: object) -> None:
             _assign_to_entries(table, path, value)
 
 
-def _assign_to_entries(table: Table, path: list[str], value: object) -> None:
+def _assign_to_entries(table: TomlTable, path: list[str], value: object) -> None:
     names: dict[str, str] = {}
     wanted = path[0].lower()
     for key, single in _IN_A_PAIR.items():

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import attrs
 
-from corlbench.errors import InputError
-from corlbench.names import require_name
-from corlbench.protocols import Mode, Precision, Scaling
-from corlbench.settings import between, positive
+from corlbench.core.learner import Mode, Precision, Scaling
+from corlbench.util.errors import InputError
+from corlbench.util.names import require_name
+from corlbench.util.settings import between, positive
 
 MAX_CELLS = 100_000
+TomlTable = dict[str, Any]
 
 
 @attrs.frozen(kw_only=True)

@@ -17,12 +17,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-import corlbench
-from corlbench.engine.hardware import one_core
-from corlbench.errors import InputError, summary, unknown
-from corlbench.registry import Registry
+from corlbench.engine.backend.hardware import one_core
+from corlbench.plugin.registry import Registry
 from corlbench.testing import others, training
-from corlbench.testing.training import Nonconformance, Trial
+from corlbench.testing.training import Nonconformance, Subject
+from corlbench.util.errors import InputError, summary, unknown
 
 __all__ = ["Check", "Nonconformance", "checks"]
 
@@ -52,7 +51,7 @@ class Check:
 
 
 def _is_library(file: str) -> bool:
-    folders = [Path(str(library.__file__)).parent for library in (corlbench, torch, np, pd)]
+    folders = [Path(__file__).parents[1], *(Path(str(library.__file__)).parent for library in (torch, np, pd))]
     in_python = Path(file).is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in Path(file).parts
     return file.startswith("<") or in_python or any(map(Path(file).is_relative_to, folders))
 
@@ -70,9 +69,9 @@ def checks(plugin: object) -> list[Check]:
 
 def _tests(registry: Registry, kind: str, name: str) -> Iterator[tuple[str, Callable[[], None]]]:
     if kind in ("algorithm", "strategy"):
-        trial = Trial(registry, kind, name)
+        subject = Subject(registry, kind, name)
         claims = training.CLAIMS | (training.STRATEGY_CLAIMS if kind == "strategy" else {})
-        yield from ((claim, functools.partial(test, trial)) for claim, test in claims.items())
+        yield from ((claim, functools.partial(test, subject)) for claim, test in claims.items())
     else:
         claim, test = others.CLAIMS.get(kind, ("it is registered", others.is_registered))
         yield claim, functools.partial(test, registry, name)
@@ -85,8 +84,9 @@ def _find(plugin: object) -> tuple[Registry, list[tuple[str, str]]]:
         return _given(_modules_of(project))
     registry, wanted = Registry(), _canonical(str(plugin))
     owners = [owner for owner in registry.plugins if wanted in map(_canonical, re.split(r" \(|\)", owner))]
-    for owner in (owner for owner in owners if registry.plugins[owner]):
-        raise InputError(f"plugin {owner} cannot be loaded: {registry.plugins[owner]}")
+    for owner in owners:
+        if registry.plugins[owner]:
+            raise InputError(f"plugin {owner} cannot be loaded: {registry.plugins[owner]}")
     everything = registry.offered_by(registry.plugins)
     if offered := registry.offered_by(owners) or [entry for entry in everything if _canonical(entry[1]) == wanted]:
         return registry, offered

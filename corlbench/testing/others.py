@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from corlbench.plan.jobs import Plan
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
+from corlbench.runner.plan.jobs import Plan
 from corlbench.scenario.loading import load
 from corlbench.testing.training import Nonconformance
 
@@ -22,7 +22,9 @@ def plans(registry: Registry, name: str) -> None:
 
 def gives_a_number(registry: Registry, name: str) -> None:
     metric, stages, random = registry.get("metric", name), np.repeat(np.arange(5), 3), np.random.default_rng(0)
-    measured = ["return", *metric.needs, *["score"] * metric.normalised]
+    measured = ["return", *metric.needs]
+    if metric.normalised:
+        measured.append("score")
     measured += [f"reference_{column}" for column in ("return", "score") if metric.reference and column in measured]
     records = pd.DataFrame(
         {"stage": stages, "step": 100 * (stages > 0), "stage_end": True, "episode": np.arange(15) % 3}

@@ -14,15 +14,16 @@ import attrs
 import numpy as np
 import torch
 
+from corlbench.core.episodes import Array, Episodes
+from corlbench.core.learner import Learner, Mode
+from corlbench.core.stream import Policy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.strategy import Strategy, needs_of
-from corlbench.episodes import Array, Episodes
-from corlbench.errors import InputError, did_you_mean
-from corlbench.plan.jobs import Job, Plan
-from corlbench.protocols import Learner, Mode, Policy
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
+from corlbench.results.store import Store
+from corlbench.runner.plan.jobs import Job, Plan
 from corlbench.scenario.loading import load
-from corlbench.store import Store
+from corlbench.util.errors import InputError, did_you_mean
 
 _MEMORY, _UPDATES = 50, 60
 _ROUNDING = 2e-3
@@ -52,7 +53,7 @@ class Outcome:
 
 
 @attrs.frozen(eq=False, slots=False)
-class Trial:
+class Subject:
     """One algorithm, or one strategy with IQL, at its default settings but with small networks."""
 
     registry: Registry
@@ -144,11 +145,11 @@ def _agree(first: Array, second: Array, tolerance: float) -> bool:
     return bool(np.allclose(first, second, rtol=0, atol=tolerance))
 
 
-def stacks(trial: Trial) -> None:
-    plain, stacked = trial.reference, trial.train(mode="stacked")
-    for warning in stacked.warnings:
+def stacks(subject: Subject) -> None:
+    plain, stacked = subject.reference, subject.train(mode="stacked")
+    if stacked.warnings:
         raise Nonconformance(
-            f"it cannot be stacked, which is several times slower. Use torch.where for a choice. {warning}"
+            f"it cannot be stacked, which is several times slower. Use torch.where for a choice. {stacked.warnings[0]}"
         )
     if not _agree(plain.actions, stacked.actions, _ROUNDING):
         raise Nonconformance(
@@ -157,32 +158,32 @@ def stacks(trial: Trial) -> None:
         )
 
 
-def resumes(trial: Trial) -> None:
-    if not _agree(trial.reference.actions, trial.train(resumed=True).actions, 1e-7):
+def resumes(subject: Subject) -> None:
+    if not _agree(subject.reference.actions, subject.train(resumed=True).actions, 1e-7):
         raise Nonconformance(
             "a resumed run differs from an unbroken one. Keep all that it carries along in `state` (or `state_dict`), "
             "not on the object, and draw from `cb.random_generator(seed, …)`, not from a global generator"
         )
 
 
-def keeps_seeds_apart(trial: Trial) -> None:
-    together, alone = trial.reference.actions, trial.train(seeds=(1,)).actions
-    if not _agree(together[1], alone[0], _ROUNDING if trial.job.setup.spec.on_policy else 1e-6):
+def keeps_seeds_apart(subject: Subject) -> None:
+    together, alone = subject.reference.actions, subject.train(seeds=(1,)).actions
+    if not _agree(together[1], alone[0], _ROUNDING if subject.job.setup.spec.on_policy else 1e-6):
         raise Nonconformance(
             "a seed learns something else alone than beside another. Share nothing between seeds, such as an "
             "attribute or a global generator; draw from `cb.random_generator(seed, …)`"
         )
 
 
-def keeps_to_the_memory_budget(trial: Trial) -> None:
-    job = trial.job
+def keeps_to_the_memory_budget(subject: Subject) -> None:
+    job = subject.job
     if job.setup.spec.on_policy:  # which has no such budget
         return
     if "all_data" in needs_of(job.setup.strategies):
         raise Nonconformance(
             'it needs "all_data", which ignores the budget and suits a reference row alone. Use "memory"'
         )
-    held = np.concatenate([np.empty(0, np.float32), *_numbers(trial.train(seeds=(0,)).state)])
+    held = np.concatenate([np.empty(0, np.float32), *_numbers(subject.train(seeds=(0,)).state)])
     earlier = [job.stream.stage(index, Policy((), np.asarray)).episodes for index in (1, 2)]
     rows = np.concatenate([e.observations[e.observation_of_step] for e in earlier if isinstance(e, Episodes)])
     # A trajectory that is cut short also holds the observation after its last step.
@@ -196,29 +197,33 @@ def keeps_to_the_memory_budget(trial: Trial) -> None:
 def _numbers(content: object) -> Iterator[Array]:
     if isinstance(content, torch.Tensor | np.ndarray | float):
         yield np.ravel(torch.as_tensor(content).detach().float())
-    elif isinstance(content, Mapping | list | tuple):
-        for item in content.values() if isinstance(content, Mapping) else content:
+    elif isinstance(content, Mapping):
+        yield from _numbers(list(content.values()))
+    elif isinstance(content, list | tuple):
+        for item in content:
             yield from _numbers(item)
 
 
-def has_an_effect(trial: Trial) -> None:
-    (strategy,) = trial.job.setup.strategies
+def has_an_effect(subject: Subject) -> None:
+    (strategy,) = subject.job.setup.strategies
     hooks = [name for name in vars(Strategy) if not name.startswith("_")]
     strays = [
         name for name, value in vars(type(strategy)).items() if callable(value) and name not in hooks and name[0] != "_"
     ]
     hints = "".join(f" The engine never calls `{name}`.{did_you_mean(name, hooks)}" for name in strays)
-    assert isinstance(trial.job.method, Algorithm)
-    if (strategy.does_anything or strays) and _agree(trial.reference.actions, trial.train(naive=True).actions, 1e-7):
+    assert isinstance(subject.job.method, Algorithm)
+    if (strategy.does_anything or strays) and _agree(
+        subject.reference.actions, subject.train(naive=True).actions, 1e-7
+    ):
         raise Nonconformance(
             f"it learns exactly what `naive` does. Is its strength 0, or its state never updated?{hints}"
         )
 
 
-CLAIMS: dict[str, Callable[[Trial], None]] = {
+CLAIMS: dict[str, Callable[[Subject], None]] = {
     "stacked seeds match plain ones": stacks,
     "a resumed run matches an unbroken one": resumes,
     "seeds are independent": keeps_seeds_apart,
     "it keeps to the memory budget": keeps_to_the_memory_budget,
 }
-STRATEGY_CLAIMS: dict[str, Callable[[Trial], None]] = {"it changes what is learned": has_an_effect}
+STRATEGY_CLAIMS: dict[str, Callable[[Subject], None]] = {"it changes what is learned": has_an_effect}

@@ -15,9 +15,9 @@ import torch
 from workload import ENV, PRECISION, QUICK, Training, alternately, matmul_rate, medium_data, pin_to_one_core
 
 import corlbench as cb
-from corlbench.engine.hardware import device_name, one_core
+from corlbench.engine.backend.hardware import device_name, one_core
 from corlbench.engine.scaling import Scaler
-from corlbench.report.intervals import mean_interval
+from corlbench.report.analysis.intervals import mean_interval
 
 HERE, JAX_CORL = Path(__file__).parent, ["iql", "td3bc", "awac", "cql"]
 SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling).covering(medium_data())

@@ -16,8 +16,8 @@ from workload import ENV, QUICK, REGISTRY, Training, alternately, matmul_rate, p
 
 import corlbench as cb
 from corlbench.api import make_plan
-from corlbench.engine.hardware import one_core
-from corlbench.seeding import derive_seed
+from corlbench.engine.backend.hardware import one_core
+from corlbench.util.seeding import derive_seed
 
 
 def seconds(function):
@@ -62,7 +62,7 @@ def stepping():
         own, best = alternately({"ours": seconds(ours), "bare": seconds(bare(ENV, starts, actions))}, 5).values()
         print(f"evaluating {seeds} seeds × 5 episodes at 2×{width}: {best / own:.0%} of bare stepping", flush=True)
     for name, behaviour in [(ENV, "medium"), ("Hopper-v5", "random")]:
-        data = cb.GeneratedData(name, behaviour, 100_000)
+        data = cb.data.GeneratedData(name, behaviour, 100_000)
         ours = functools.partial(data.episodes, lambda *_: None)
         episodes = ours()
         starts = [derive_seed(0, data.recipe["behaviour"], "start", number) for number in range(len(episodes))]

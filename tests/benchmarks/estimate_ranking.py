@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 import corlbench as cb
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
 from corlbench.scenario.loading import load
 
 ENVS = ("CartPole-v1", "Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")

@@ -5,7 +5,7 @@ import sys
 
 from workload import Training, alternately, pin_to_one_core
 
-from corlbench.engine.hardware import one_core
+from corlbench.engine.backend.hardware import one_core
 
 STRATEGIES = ["replay", "l2", "ewc", "mas", "si", "rwalk", "lwf", "replay-cloning", "agem"]
 

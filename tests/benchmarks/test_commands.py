@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import corlbench as cb
-from corlbench.runs import from_cells, run_files
-from corlbench.store import Cell
+from corlbench.results.runs import from_cells, run_files
+from corlbench.results.store import Cell
 from helpers import PENDULUM, command
 
 
@@ -26,7 +26,7 @@ def test_rerunning_a_finished_scenario(benchmark, tmp_path):
 def test_a_report_over_ten_thousand_cells(benchmark, tmp_path, rows, seeds):
     """The records are random numbers, in the shape of nine stages with five episodes each."""
     (tmp_path / "tiny.toml").write_text(PENDULUM)
-    about, random = cb.run(tmp_path / "tiny.toml", tmp_path, workers=1).tables.run.about, np.random.default_rng(0)
+    about, random = cb.run(tmp_path / "tiny.toml", tmp_path, workers=1).standings.run.about, np.random.default_rng(0)
     row = attrs.evolve(about.rows[0], swept=("expectile",), facts=attrs.evolve(about.rows[0].facts, stages=9))
     swept = tuple(attrs.evolve(row, settings={"expectile": (n + 1) / (rows + 1)}) for n in range(rows))
     stages = np.repeat(np.arange(10), 5).tolist()

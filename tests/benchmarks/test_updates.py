@@ -4,7 +4,7 @@ import pytest
 
 import corlbench as cb
 from benchmarks.workload import Training
-from corlbench.store import Store
+from corlbench.results.store import Store
 from helpers import ALGORITHMS, STRATEGIES
 
 

@@ -9,8 +9,8 @@ import timeit
 import torch
 
 import corlbench as cb
-from corlbench.engine.hardware import has_bf16
-from corlbench.registry import Registry
+from corlbench.engine.backend.hardware import has_bf16
+from corlbench.plugin.registry import Registry
 from corlbench.runner.workers import WORKER_ENV
 from corlbench.scenario.loading import load
 
@@ -21,7 +21,7 @@ PRECISION = "bf16" if has_bf16("cpu") else "fp32"
 
 
 def medium_data():
-    data = cb.GeneratedData(ENV, "medium", 60_000)
+    data = cb.data.GeneratedData(ENV, "medium", 60_000)
     data.prepare(lambda *_: None)
     return data.load()
 

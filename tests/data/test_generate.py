@@ -5,7 +5,7 @@ import pytest
 
 import corlbench as cb
 from corlbench.data.behaviour import SHIPPED, BehaviourPolicy, roll_out, uniform_behaviour
-from corlbench.rollout import play
+from corlbench.envs.rollout import play
 from corlbench_builtin.streams.datasets import D4RL_REFERENCES
 from helpers import command
 
@@ -15,7 +15,7 @@ def quiet(*_):
 
 
 def test_a_generated_dataset_is_a_real_minari_dataset_with_each_reward_on_its_row():
-    data = cb.GeneratedData("Pendulum-v1", "random", 500)
+    data = cb.data.GeneratedData("Pendulum-v1", "random", 500)
     data.prepare(quiet)
     assert data.dataset.id in minari.list_local_datasets()
     dataset = minari.load_dataset(data.dataset.id)
@@ -30,14 +30,14 @@ def test_a_generated_dataset_is_a_real_minari_dataset_with_each_reward_on_its_ro
 
 
 def test_generating_is_repeatable_and_depends_on_the_seed():
-    hashes = [cb.GeneratedData("Hopper-v5", "random", 200, s).episodes(quiet).content_hash() for s in (0, 0, 1)]
+    hashes = [cb.data.GeneratedData("Hopper-v5", "random", 200, s).episodes(quiet).content_hash() for s in (0, 0, 1)]
     assert hashes[0] == hashes[1] != hashes[2]
 
 
 def test_a_dataset_is_generated_once(monkeypatch):
-    data = cb.GeneratedData("Pendulum-v1", "random", 200)
+    data = cb.data.GeneratedData("Pendulum-v1", "random", 200)
     data.prepare(quiet)
-    monkeypatch.setattr(cb.GeneratedData, "episodes", None)
+    monkeypatch.setattr(cb.data.GeneratedData, "episodes", None)
     data.prepare(quiet)
     assert data.load().transitions == 200
 
@@ -87,6 +87,6 @@ def test_a_trained_policy_learns_and_generates_data(tmp_path):
     trained = command("data", "train-policy", "Pendulum-v1", "--learning-rate", 3e-3, *options)
     assert trained.returncode == 0, trained.stderr
     generated = command("data", "generate", "Pendulum-v1", out, "--transitions", 4000)
-    assert cb.MinariData(generated.stdout.strip()).load().returns.mean() > -600  # random returns about −1200
+    assert cb.data.MinariData(generated.stdout.strip()).load().returns.mean() > -600  # random returns about −1200
     again = command("data", "train-policy", "Pendulum-v1", *options)
     assert again.returncode == 2 and "exists already" in again.stderr

@@ -38,7 +38,7 @@ def create(*buffers, name="lab/logs-v0"):
     """Written by Minari itself."""
     spaces = {"observation_space": SPEC.observation_space, "action_space": SPEC.action_space}
     minari.create_dataset_from_buffers(name, list(buffers), **spaces)
-    return cb.MinariData(name)
+    return cb.data.MinariData(name)
 
 
 def test_a_dataset_written_by_minari_loads_whole():
@@ -94,14 +94,14 @@ def test_metadata_never_runs_code(root):
 def test_mismatched_spaces_are_refused():
     data = create(buffer())
     with pytest.raises(cb.InputError, match=r"observations have the shape \(3,\), but the environment's have \(4,\)"):
-        cb.fitted(data.log(), cb.Spec(gym.spaces.Box(-1, 1, (4,)), SPEC.action_space), "the environment's")
+        cb.data.fitted(data.log(), cb.Spec(gym.spaces.Box(-1, 1, (4,)), SPEC.action_space), "the environment's")
     with pytest.raises(cb.InputError, match="actions lie in"):
-        cb.fitted(data.log(), cb.Spec(SPEC.observation_space, gym.spaces.Box(-2, 2, (2,))), "the environment's")
+        cb.data.fitted(data.log(), cb.Spec(SPEC.observation_space, gym.spaces.Box(-2, 2, (2,))), "the environment's")
 
 
 def test_a_missing_dataset_is_downloaded_and_an_interrupted_download_leaves_nothing(root, monkeypatch):
     remote = shutil.move(create(buffer()).folder, root / ".remote")
-    data = cb.MinariData("mujoco/robot/medium-v0")
+    data = cb.data.MinariData("mujoco/robot/medium-v0")
 
     def download(name, fail=False):
         shutil.copytree(remote, minari.storage.get_dataset_path(name))
@@ -118,7 +118,7 @@ def test_a_missing_dataset_is_downloaded_and_an_interrupted_download_leaves_noth
 
 
 def test_an_interrupted_write_leaves_no_dataset_and_writers_can_race(monkeypatch):
-    spec, data = SPEC, cb.MinariData("corlbench/race-v0")
+    spec, data = SPEC, cb.data.MinariData("corlbench/race-v0")
     content = episodes()
 
     def interrupted(*_):
@@ -139,7 +139,7 @@ def test_an_interrupted_write_leaves_no_dataset_and_writers_can_race(monkeypatch
 @pytest.mark.parametrize("name", ["../escape-v0", "/etc/passwd", "lab/logs", "hf://someone/data-v0"])
 def test_only_minari_ids_are_accepted(name):
     with pytest.raises(cb.InputError, match="not a Minari id"):
-        cb.MinariData(name)
+        cb.data.MinariData(name)
 
 
 def test_episodes_beyond_the_metadata_mean_an_interrupted_write():
@@ -157,7 +157,7 @@ def test_dict_observations_follow_the_order_of_the_space(storage):
     episode = buffer(2, observations=observations, actions=np.array([1, 0]))
     spaces = {"observation_space": space, "action_space": gym.spaces.Discrete(2)}
     minari.create_dataset_from_buffers("lab/keys-v0", [episode], data_format=storage, **spaces)
-    fitted = cb.fitted(cb.MinariData("lab/keys-v0").log(), cb.Spec(**spaces), "its")
+    fitted = cb.data.fitted(cb.data.MinariData("lab/keys-v0").log(), cb.Spec(**spaces), "its")
     each = [{key: values[step] for key, values in observations.items()} for step in range(3)]
     assert fitted.observations.tolist() == [gym.spaces.flatten(space, one).tolist() for one in each]
     assert fitted.actions.tolist() == [1, 0]

@@ -6,7 +6,7 @@ import torch
 
 import corlbench as cb
 from corlbench import api
-from corlbench.engine import hardware
+from corlbench.engine.backend import hardware
 from helpers import ALGORITHMS, episodes, make_learner, train
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import corlbench as cb
-from corlbench.engine.batch import Batch, RawRows, scaled_table
+from corlbench.engine.batch import Batch, RawTransitions, scaled_table
 from corlbench.engine.update import adam, optimiser_at_rest
 from helpers import ALGORITHMS, AS_IS, SPEC, algorithm, episodes, make_learner, tensors, train
 
@@ -34,7 +34,7 @@ def test_adam_is_torchs():
 def test_no_transition_is_lost_or_crosses_episodes_and_time_limits_bootstrap():
     observations = np.array([0, 1, 100, 101, 200, 201, 202, 203])[:, None].repeat(3, 1)
     data = episodes((1, 1, 3), observations=observations, terminated=np.array([True, False, True]))
-    batch = Batch.unpack(scaled_table([RawRows(data, SPEC)], SPEC, AS_IS), SPEC)
+    batch = Batch.unpack(scaled_table([RawTransitions(data, SPEC)], SPEC, AS_IS), SPEC)
     assert batch.observation[:, 0].tolist() == [0, 100, 200, 201, 202]
     assert batch.next_observation[:, 0].tolist() == [1, 101, 201, 202, 203]
     assert batch.terminated.tolist() == [1, 0, 0, 0, 1]

@@ -9,8 +9,8 @@ import torch
 
 import corlbench as cb
 from corlbench import api
-from corlbench.engine import compiler, hardware
-from corlbench.nets import MLP
+from corlbench.engine.backend import compiler, hardware
+from corlbench.nn.modules import MLP
 from helpers import ALGORITHMS, STRATEGIES, algorithm, episodes, make_learner, train
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(2, 5, 3))

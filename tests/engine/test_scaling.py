@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import corlbench as cb
-from corlbench.engine.batch import Batch, RawRows, scaled_table
+from corlbench.engine.batch import Batch, RawTransitions, scaled_table
 from corlbench.engine.scaling import Scaler, usual_range
 from helpers import ALGORITHMS, SPEC, STRATEGIES, algorithm, episodes, make_learner, train
 
@@ -100,7 +100,7 @@ def test_the_usual_range_on_worked_values():
 def test_stated_scales_win_whatever_the_data():
     stated = cb.Scaling(observation_mean=1.0, observation_std=(2.0, 4.0, 8.0), reward_scale=0.5)
     scaler, data = Scaler(SPEC, stated).covering(stage(1)).covering(stage(2, 100, 50)), stage(3)
-    batch = Batch.unpack(scaled_table([RawRows(data, SPEC)], SPEC, scaler), SPEC)
+    batch = Batch.unpack(scaled_table([RawTransitions(data, SPEC)], SPEC, scaler), SPEC)
     np.testing.assert_allclose(batch.observation[0], (data.observations[0] - 1) / [2, 4, 8], rtol=1e-6)
     np.testing.assert_allclose(batch.reward, data.rewards / 2, rtol=1e-6)
 

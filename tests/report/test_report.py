@@ -9,8 +9,8 @@ import pytest
 from scipy import stats
 
 import corlbench as cb
-from corlbench.registry import Registry
-from corlbench.report.comparison import Across, indistinct
+from corlbench.plugin.registry import Registry
+from corlbench.report.analysis.comparison import Across, indistinct
 from helpers import PENDULUM, command
 
 HOSTILE = "<b>=1+1 a_b% NA</b> | \\input{x} $é [y]"

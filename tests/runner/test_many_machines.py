@@ -8,8 +8,8 @@ import torch
 
 import corlbench as cb
 from corlbench import api
-from corlbench.engine import hardware
-from corlbench.plan import sizing
+from corlbench.engine.backend import hardware
+from corlbench.runner.plan import sizing
 from helpers import COMMAND, PENDULUM, command
 
 SWEEP = PENDULUM.replace('["iql"]', '[{ name = "iql", sweep = { expectile = [0.7, 0.9] } }]') + "stack_width = 1\n"
@@ -33,7 +33,7 @@ def test_shards_merged_equal_one_run(tmp_path, scenario, monkeypatch):
     cb.run(scenario, tmp_path / "whole", workers=1)
     shards = [cb.run(scenario, tmp_path / f"shard{i}", workers=1, shard=f"{i}/3") for i in (1, 2, 3)]
     assert [shard.leaderboard["seeds"].sum() for shard in shards] == [3, 3, 2]
-    assert len(cb.merge([tmp_path / "shard1"], tmp_path / "merged").tables.run.missing()) == 5
+    assert len(cb.merge([tmp_path / "shard1"], tmp_path / "merged").standings.run.missing()) == 5
     assert command("merge", tmp_path / "shard3", tmp_path / "shard2", "--out", tmp_path / "merged").returncode == 0
     assert same_results(tmp_path / "merged", tmp_path / "whole")
     monkeypatch.setattr("corlbench.runner.workers.run_job", None)  # the merged store lacks nothing

@@ -6,7 +6,7 @@ import torch
 
 import corlbench as cb
 from corlbench import api
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
 from corlbench.scenario.loading import load
 from corlbench.scenario.overrides import parse_assignment
 from helpers import PENDULUM
@@ -80,7 +80,7 @@ def test_bad_input_names_the_file_place_and_cause_before_any_training(write, tmp
 
 
 def test_a_dataset_from_another_environment_is_refused_and_a_misspelt_id_gets_a_hint(write, monkeypatch):
-    data = cb.GeneratedData("Hopper-v5", "random", 50)
+    data = cb.data.GeneratedData("Hopper-v5", "random", 50)
     data.prepare(lambda *_: None)
     with pytest.raises(cb.InputError, match="it was recorded for Hopper-v5, not Pendulum-v1"):
         cb.run(write(PENDULUM.replace(STAGE, f'{{ minari = "{data.dataset.id}" }}')))
@@ -161,7 +161,7 @@ def test_later_bases_win_and_paths_start_from_the_file_that_names_them(write, tm
 
 @pytest.mark.parametrize("name", REGISTRY.entries["scenario"])
 def test_every_shipped_scenario_can_be_planned(name, monkeypatch):
-    monkeypatch.setattr("corlbench.engine.hardware.memory_bytes", lambda device: 2**40)
+    monkeypatch.setattr("corlbench.engine.backend.hardware.memory_bytes", lambda device: 2**40)
     monkeypatch.setattr(cb.Algorithm, "cost", lambda self, setup: cb.Cost())
     plan = api.make_plan(name, (), (), None, None, "cpu", ())
     assert plan.scenario.file.name == name.removesuffix("-table1") and plan.scenario.file.description

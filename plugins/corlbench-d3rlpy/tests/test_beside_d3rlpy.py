@@ -3,7 +3,7 @@ import gymnasium as gym
 import pytest
 
 import corlbench as cb
-from corlbench.registry import Registry
+from corlbench.plugin.registry import Registry
 
 
 def test_its_iql_learns_pendulum_beside_ours(tmp_path):

@@ -12,27 +12,35 @@ import numpy as np
 import corlbench as cb
 
 
-def read_npz(path: Path) -> dict[str, cb.Deferred]:
+def read_npz(path: Path) -> dict[str, cb.data.Deferred]:
     """NumPy's archives, with an array for each column."""
 
-    def load(member: str) -> cb.Array:
+    def load(member: str, pickled: bool) -> cb.Array:
+        name = member.removesuffix(".npy")
+        if pickled:
+            raise cb.InputError(f"the array {name!r} holds pickled objects, which could run code")
         with zipfile.ZipFile(path) as archive, archive.open(member) as content:
             try:
                 return np.lib.format.read_array(content, allow_pickle=False)
-            except ValueError as error:
-                cause = "holds pickled objects, which could run code" if "pickle" in str(error) else "is cut off"
-                raise cb.InputError(f"the array {member.removesuffix('.npy')!r} {cause}") from None
+            except ValueError:
+                raise cb.InputError(f"the array {name!r} is cut off") from None
 
     columns = {}
     with zipfile.ZipFile(path) as archive:
-        for member in (name for name in archive.namelist() if name.endswith(".npy")):
-            with archive.open(member) as content:
-                short = np.lib.format.read_magic(content) == (1, 0)
-                shape = (np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0)(
-                    content
-                )[0]
-            columns[member.removesuffix(".npy")] = cb.Deferred(math.prod(shape), functools.partial(load, member))
+        for member in archive.namelist():
+            if member.endswith(".npy"):
+                with archive.open(member) as content:
+                    shape, dtype = _array_header(content)
+                read = functools.partial(load, member, dtype.hasobject)
+                columns[member.removesuffix(".npy")] = cb.data.Deferred(math.prod(shape), read)
     return columns
+
+
+def _array_header(content: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(content) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read(content)
+    return shape, dtype
 
 
 def is_hdf5(path: Path) -> bool:
@@ -41,21 +49,23 @@ def is_hdf5(path: Path) -> bool:
 
 def read_hdf5(path: Path) -> dict[str, Any]:
     """HDF5 with an array for each column, as D4RL and d3rlpy 1 write it."""
-    file = cb.open_hdf5(path)  # it closes with the last column that refers to it
-    read = cb.DatasetReader(file)
-    found = cb.hdf5_arrays(file)
+    file = cb.data.open_hdf5(path)  # it closes with the last column that refers to it
+    read = cb.data.DatasetReader(file)
+    found = cb.data.hdf5_arrays(file)
     return {
-        name: cb.Deferred(math.prod(array.shape), functools.partial(read, name)) for name, array in found if array.shape
+        name: cb.data.Deferred(math.prod(array.shape), functools.partial(read, name))
+        for name, array in found
+        if array.shape
     }
 
 
 def is_early_d3rlpy(path: Path) -> bool:
     if not is_hdf5(path):
         return False
-    with cb.open_hdf5(path) as file:
+    with cb.data.open_hdf5(path) as file:
         if "version" in file or "rewards" not in file or not {"episode_terminals", "discrete_action"} & set(file):
             return False
-        read = cb.DatasetReader(file)
+        read = cb.data.DatasetReader(file)
         ends = _early_ends(file, read)
         if np.ravel(read("rewards"))[np.roll(ends, 1)].any():
             raise cb.InputError(
@@ -68,15 +78,15 @@ def is_early_d3rlpy(path: Path) -> bool:
 def read_early_d3rlpy(path: Path) -> dict[str, Any]:
     """d3rlpy 0.x's HDF5: a row holds the reward that led to it, and an episode's last row only its observation."""
     columns = read_hdf5(path)
-    with cb.open_hdf5(path) as file:
-        ends = _early_ends(file, cb.DatasetReader(file))
+    with cb.data.open_hdf5(path) as file:
+        ends = _early_ends(file, cb.data.DatasetReader(file))
     actions, rewards = (columns[name].load().astype(np.float64) for name in ("actions", "rewards"))
     rewards = np.roll(rewards, -1, axis=0)
     actions[ends] = rewards[ends] = np.nan
     return columns | {"actions": actions, "rewards": rewards}
 
 
-def _early_ends(file: Any, read: "cb.DatasetReader") -> cb.Array:
+def _early_ends(file: Any, read: "cb.data.DatasetReader") -> cb.Array:
     names = ["terminals", *{"episode_terminals"} & set(file)]
     ends = np.any([np.ravel(read(name)) for name in names], axis=0)
     for name in ("actions", "rewards"):
@@ -89,14 +99,14 @@ def _early_ends(file: Any, read: "cb.DatasetReader") -> cb.Array:
 def is_d3rlpy(path: Path) -> bool:
     if not is_hdf5(path):
         return False
-    with cb.open_hdf5(path) as file:
+    with cb.data.open_hdf5(path) as file:
         return "num_episodes" in file and "columns" in file
 
 
 def read_d3rlpy(path: Path) -> dict[str, Any]:
     """d3rlpy 2's HDF5: arrays for each episode, and several for an observation that is a tuple."""
-    with cb.open_hdf5(path) as file:
-        read = cb.DatasetReader(file)
+    with cb.data.open_hdf5(path) as file:
+        read = cb.data.DatasetReader(file)
         parts = list(itertools.takewhile(lambda part: f"observations_0_{part}" in file, itertools.count()))
         patterns = {f"observations/{part}": f"observations_{{}}_{part}" for part in parts}
         patterns = (patterns or {"observations": "observations_{}"}) | {
@@ -124,6 +134,6 @@ def is_minari(path: Path) -> bool:
     return path.is_dir() and any((path / name).exists() for name in ("data", "metadata.json", "main_data.hdf5"))
 
 
-def read_minari(path: Path) -> "cb.Log":
+def read_minari(path: Path) -> "cb.data.Log":
     """A Minari dataset's folder."""
-    return cb.read_minari(path)
+    return cb.data.read_minari(path)

@@ -38,14 +38,14 @@ def read_parquet(path: Path) -> dict[str, Any]:
         return {
             field.name: columns(field.type, *outer, field.name)
             if pa.types.is_struct(field.type)
-            else cb.Deferred(sizes[".".join((*outer, field.name))], functools.partial(load, *outer, field.name))
+            else cb.data.Deferred(sizes[".".join((*outer, field.name))], functools.partial(load, *outer, field.name))
             for field in fields
         }
 
     return columns(file.schema_arrow)
 
 
-def read_csv(path: Path) -> cb.Table:
+def read_csv(path: Path) -> cb.data.RawTable:
     """A table as text, separated by commas, semicolons, tabs or bars.
 
     Every cell stays text here. corlbench finds the numbers, flags and dates in the columns that it uses.
@@ -54,7 +54,7 @@ def read_csv(path: Path) -> cb.Table:
     import pyarrow.compute as pc
     from pyarrow import csv as arrow_csv
 
-    cb.require_room(path.stat().st_size / 4)
+    cb.data.require_room(path.stat().st_size / 4)
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
         delimiter, header_line, header = _find_header(list(itertools.islice(file, _TOP_LINES)))
     _require_distinct([name for name in header if name])
@@ -91,7 +91,7 @@ def read_csv(path: Path) -> cb.Table:
     if len(filler):
         kept = np.delete(np.arange(len(table)), filler)
         table, lines = table.take(kept), lines[kept]
-    return cb.Table(dict(zip(names, table.columns, strict=True)), lines)
+    return cb.data.RawTable(dict(zip(names, table.columns, strict=True)), lines)
 
 
 def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import corlbench as cb
-from corlbench_builtin.streams import gamble, maze
 from corlbench_builtin.streams.datasets import DatasetStream
 from corlbench_builtin.streams.drift import DriftStream
 from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
-from corlbench_builtin.worlds import gymnasium_envs
+from corlbench_builtin.worlds import gamble, gymnasium_envs, maze
 
 gamble.register()
 maze.register()

@@ -1,9 +1,8 @@
 """A stream of fixed datasets from one task, as in DICORL."""
 
-import contextlib
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ import numpy as np
 
 import corlbench as cb
 from corlbench_builtin.streams import estimates
-from corlbench_builtin.streams.sources import MAX_STAGES, Dataset, Source, describe_data, offline_spec
+from corlbench_builtin.streams.stage_entries import MAX_STAGES, Dataset, StageEntry, describe_data, offline_spec
 
 # D4RL's random and expert returns. They predate the v5 tasks, where they are only a convention.
 D4RL_REFERENCES = {
@@ -44,7 +43,7 @@ class Actions:
         )
         if not {low.size, high.size} <= {1, size} or (low > high).any():
             raise cb.InputError(f"actions: 'low' and 'high' must each be one number or {size}, with 'low' the lower")
-        return cb.box_between(np.full(size, low, np.float64), np.full(size, high, np.float64))
+        return cb.data.box_between(np.full(size, low, np.float64), np.full(size, high, np.float64))
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -52,7 +51,7 @@ class DatasetStream(cb.Stream):
     """Fixed datasets: generated, from Minari, or your own logs."""
 
     env: str | None = None
-    stages: tuple[Source, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    stages: tuple[StageEntry, ...] = attrs.field(validator=attrs.validators.min_len(1))
     order: tuple[int, ...] | None = attrs.field(default=None, validator=cb.positive)
     """The shards to visit, numbered from 1 across all of `stages`. None visits each in turn."""
     reference: tuple[float, ...] | None = None
@@ -70,13 +69,13 @@ class DatasetStream(cb.Stream):
         return len(self._visits)
 
     def located(self, folder: Path) -> Self:
-        return attrs.evolve(self, stages=tuple(source.located(folder) for source in self.stages))
+        return attrs.evolve(self, stages=tuple(entry.located(folder) for entry in self.stages))
 
     def with_readers(self, readers: Mapping[str, cb.Reader]) -> Self:
         opened = attrs.evolve(self)
-        for number, source in enumerate(self.stages, 1):
+        for number, entry in enumerate(self.stages, 1):
             with cb.at(f"stages: item {number}"):
-                opened._datasets.append(source.open(self.env, readers))
+                opened._datasets.append(Dataset(number, entry, entry.origin(self.env, readers)))
         return opened
 
     @functools.cached_property
@@ -90,14 +89,15 @@ class DatasetStream(cb.Stream):
             return known
         logs = [self._log(dataset).take(dataset.pieces[piece]) for dataset, piece in self._visits]
         stated = None if self.actions is None else self.actions.space(logs[0].episodes.actions.shape[1])
-        return cb.complete_spec(logs, known, stated)
+        return cb.data.complete_spec(logs, known, stated)
 
     @property
     def columns(self) -> Sequence[str]:
         if self._holdout is None:
             return ("return", "data_return")
-        weighable = self._log(self._visits[0][0]).episodes.log_probs is not None
-        return ("return", "data_return", "fqe", *("wis", "ess") * weighable)
+        if self._log(self._visits[0][0]).episodes.log_probs is None:
+            return ("return", "data_return", "fqe")
+        return ("return", "data_return", "fqe", "wis", "ess")
 
     @property
     def scored_by(self) -> str:
@@ -105,36 +105,31 @@ class DatasetStream(cb.Stream):
 
     @property
     def open_ended(self) -> bool:
-        return self._visits[-1][0].source.split is not None
+        return self._visits[-1][0].entry.split is not None
 
     def check(self) -> bool:
-        self.spec  # noqa: B018 - its faults come first
-        at_hand = True
-        for dataset in self._all_datasets:
-            with self._placed(dataset):
-                present = dataset.origin.at_hand
-            at_hand &= present
-            if present:
-                self._fitted(dataset)
-        return at_hand
+        spec = self.spec
+        at_hand = [dataset for dataset in self._all_datasets if dataset.at_hand]
+        for dataset in at_hand:
+            self._fitted(dataset, spec)
+        return len(at_hand) == len(self._all_datasets)
 
     def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
         # Downloads come first, so that a misspelt id is refused before minutes of generating.
-        for dataset in sorted(self._all_datasets, key=lambda dataset: dataset.source.minari is None):
-            with self._placed(dataset):
-                dataset.origin.prepare(progress)
-            self._fitted(dataset)
+        for dataset in sorted(self._all_datasets, key=lambda dataset: dataset.entry.minari is None):
+            dataset.prepare(progress)
             notes = list(dataset.log.notes)
-            if share := cb.share_outside(self._fitted(dataset).actions, self.spec):
+            if share := cb.data.share_outside(self._fitted(dataset, self.spec).actions, self.spec):
                 notes.append(f"{share:.2%} of its actions lie beyond the bounds, and are clipped.")
             for note in notes:
-                logging.getLogger("corlbench").warning("%s: %s", dataset.source.name, note)
+                logging.getLogger("corlbench").warning("%s: %s", dataset.entry.name, note)
         if self._holdout is not None and len(self._episodes(1)) < 2:
             raise cb.InputError("the first stage has one episode, and estimating returns needs another to hold out")
-        actions = self.spec.action_limits or self.spec.action_space
-        spaces = [cb.serialise_space(self.spec.observation_space), cb.serialise_space(actions)]
+        spaces = cb.data.describe_spaces(self.spec)
+        if self.env:  # its id stands for its observations
+            del spaces[0]
         stages = [self._describe(index) for index in range(1, len(self) + 1)]
-        return {"env": self.env, "holdout": self._holdout, "spaces": spaces[bool(self.env) :], "stages": stages}
+        return {"env": self.env, "holdout": self._holdout, "spaces": spaces, "stages": stages}
 
     def shortened(self, identity: Mapping[str, Any], stages: int) -> Mapping[str, Any]:
         return {**identity, "stages": identity["stages"][:stages]}
@@ -148,7 +143,7 @@ class DatasetStream(cb.Stream):
             return self.reference[0], self.reference[1]
         if conventional := D4RL_REFERENCES.get((self.env or "").rpartition("-v")[0]):
             return conventional
-        public = [dataset for dataset in self._all_datasets if dataset.source.generate is None]
+        public = [dataset for dataset in self._all_datasets if dataset.entry.generate is None]
         stated = {(own[0], own[1]) for own in (self._log(dataset).reference for dataset in public) if own}
         return stated.pop() if len(stated) == 1 else None  # one scale must serve the whole stream
 
@@ -188,44 +183,41 @@ class DatasetStream(cb.Stream):
         return shards if self.order is None else [shards[number - 1] for number in self.order]
 
     def _sizes(self) -> dict[Dataset, list[int]]:
-        sizes = {}
-        for dataset in self._all_datasets:
-            with self._placed(dataset):
-                sizes[dataset] = dataset.sizes()
-        return sizes
+        return {dataset: dataset.sizes() for dataset in self._all_datasets}
 
-    def _log(self, dataset: Dataset) -> cb.Log:
-        with self._placed(dataset):
-            first = self._visits[0][0]
-            own_columns = isinstance(dataset.origin, cb.LogData) and isinstance(first.origin, cb.LogData)
-            return cb.aligned(dataset.log, first.log) if own_columns else dataset.log
+    def _log(self, dataset: Dataset) -> cb.data.Log:
+        log, first = dataset.log, self._visits[0][0]
+        if not (isinstance(dataset.origin, cb.LogData) and isinstance(first.origin, cb.LogData)):
+            return log
+        first_log = first.log
+        with dataset.at_file():
+            return cb.data.aligned(log, first_log)
 
     @functools.cached_property
     def _fitted_datasets(self) -> dict[Dataset, cb.Episodes]:
         return {}
 
-    def _fitted(self, dataset: Dataset) -> cb.Episodes:
+    def _fitted(self, dataset: Dataset, spec: cb.Spec) -> cb.Episodes:
         if dataset not in self._fitted_datasets:
-            log, spec = self._log(dataset), self.spec
-            with self._placed(dataset):
-                dataset.pieces  # noqa: B018 - too few episodes are refused with the other faults
+            log = self._log(dataset)
+            with dataset.at_file():
                 self._require_same_task(dataset)
                 whose = "the environment's" if self.env else "the stream's"
-                self._fitted_datasets[dataset] = cb.fitted(log, spec, whose, dataset.source.clip_actions)
+                self._fitted_datasets[dataset] = cb.data.fitted(log, spec, whose, dataset.entry.clip_actions)
         return self._fitted_datasets[dataset]
 
     def _require_same_task(self, dataset: Dataset) -> None:
-        if self.env is None or dataset.source.other_env or dataset.source.generate or not dataset.log.environment:
+        if self.env is None or dataset.entry.other_env or dataset.entry.generate or not dataset.log.environment:
             return
         env = cb.make_env(self.env)
         try:
-            cb.require_same_task(dataset.log, env)
+            cb.data.require_same_task(dataset.log, env)
         except cb.InputError as error:
             raise cb.InputError(f"{error}. If that is meant, set other_env = true for its stage") from None
 
     def _episodes(self, index: int) -> cb.Episodes:
         dataset, piece = self._visits[index - 1]
-        return self._fitted(dataset).take(dataset.pieces[piece])
+        return self._fitted(dataset, self.spec).take(dataset.pieces[piece])
 
     def _part(self, index: int, held: bool) -> cb.Episodes:
         """A stage's held-out episodes, or the rest. Data that comes twice holds out the same ones."""
@@ -239,24 +231,11 @@ class DatasetStream(cb.Stream):
         if index == 0:
             return np.nan
         dataset = self._visits[index - 1][0]
-        return self._episodes(index).returns.mean() if dataset.source.split else dataset.mean_return
+        return self._episodes(index).returns.mean() if dataset.entry.split else dataset.mean_return
 
     def _describe(self, index: int) -> dict[str, Any]:
         described = describe_data(self._episodes(index)) | {"quality": self._quality(index)}
         dataset, piece = self._visits[index - 1]
-        if isinstance(dataset.origin, cb.GeneratedData):
-            described["recipe"] = dataset.origin.portable_recipe | {"shard": [piece + 1, dataset.source.shards]}
+        if isinstance(dataset.origin, cb.data.GeneratedData):
+            described["recipe"] = dataset.origin.portable_recipe | {"shard": [piece + 1, dataset.entry.shards]}
         return described
-
-    @contextlib.contextmanager
-    def _placed(self, dataset: Dataset) -> Iterator[None]:
-        """Name the entry and its file in any error, once."""
-        item = f"stages: item {self._all_datasets.index(dataset) + 1}"
-        name = dataset.source.file or dataset.source.minari or ""
-        try:
-            yield
-        except cb.InputError as error:
-            if str(error).startswith(("stages:", "order:")):
-                raise
-            place = item if str(name) in str(error) else f"{item}: {name}"
-            raise cb.InputError(f"{place}: {error}") from error.__cause__

@@ -55,7 +55,12 @@ class DriftStream(cb.Stream):
 
     @property
     def columns(self) -> Sequence[str]:
-        return ["return", *["oracle"] * self.world.has_oracle, *["safety_margin"] * (self.safety_episodes > 0)]
+        columns = ["return"]
+        if self.world.has_oracle:
+            columns.append("oracle")
+        if self.safety_episodes:
+            columns.append("safety_margin")
+        return columns
 
     @property
     def environments(self) -> Sequence[str]:

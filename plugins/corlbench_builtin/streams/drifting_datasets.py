@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 import corlbench as cb
-from corlbench_builtin.streams.sources import describe_data, locate_behaviour, offline_spec
+from corlbench_builtin.streams.stage_entries import describe_data, locate_behaviour, offline_spec
 from corlbench_builtin.worlds.schedules import Drift, physics_at
 
 
@@ -26,7 +26,7 @@ class DriftingDatasets(cb.Stream):
     seed: int = attrs.field(default=0, validator=cb.between(0))
     matrix: bool = False
     """Whether to score on every MDP seen so far too, as the columns return_on_1, return_on_2 and so on."""
-    _generated: dict[int, cb.GeneratedData] = attrs.field(init=False, factory=dict, eq=False)
+    _generated: dict[int, cb.data.GeneratedData] = attrs.field(init=False, factory=dict, eq=False)
 
     def __len__(self) -> int:
         return self.datasets
@@ -65,13 +65,14 @@ class DriftingDatasets(cb.Stream):
         return [self.size] * len(self)
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
-        return cb.Stage(index, cb.fitted(self._data(index).log(), self.spec, "the environment's"))
+        return cb.Stage(index, cb.data.fitted(self._data(index).log(), self.spec, "the environment's"))
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
         ahead = self._evaluator.returns(policy, episodes, self._physics(index + 1))
         scored = dict.fromkeys(self.columns, np.full_like(ahead, np.nan)) | {"return": ahead}
-        for stage in range(1, index + 1) if self.matrix else ():
-            scored[f"return_on_{stage}"] = self._evaluator.returns(policy, episodes, self._physics(stage))
+        if self.matrix:
+            for stage in range(1, index + 1):
+                scored[f"return_on_{stage}"] = self._evaluator.returns(policy, episodes, self._physics(stage))
         return scored
 
     @property
@@ -85,8 +86,10 @@ class DriftingDatasets(cb.Stream):
     def _physics(self, stage: int) -> dict[str, float]:
         return physics_at(self.drift, stage - 1, self.seed)
 
-    def _data(self, stage: int) -> cb.GeneratedData:
+    def _data(self, stage: int) -> cb.data.GeneratedData:
         if stage not in self._generated:
             seed = int(cb.random_generator(self.seed, "dataset", stage).integers(2**31))
-            self._generated[stage] = cb.GeneratedData(self.env, self.generate, self.size, seed, self._physics(stage))
+            self._generated[stage] = cb.data.GeneratedData(
+                self.env, self.generate, self.size, seed, self._physics(stage)
+            )
         return self._generated[stage]

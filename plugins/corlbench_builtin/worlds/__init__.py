@@ -1,4 +1,4 @@
-"""MDPs that drift from episode to episode."""
+"""The environments that ship with corlbench. `WORLDS` holds those that drift from episode to episode."""
 
 from corlbench_builtin.worlds.diabetes import Diabetes
 from corlbench_builtin.worlds.reacher import Reacher

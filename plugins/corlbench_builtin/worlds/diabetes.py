@@ -65,9 +65,9 @@ def day(seed: int) -> tuple[cb.Array, cb.Array]:
     random, meals = cb.random_generator(seed, "day"), np.zeros(patient.MINUTES)
     for chance, hour, hour_std, earliest, latest, grams, grams_std in MEALS:
         if random.random() < chance:
-            time = next(
-                t for t in iter(functools.partial(random.normal, hour, hour_std), None) if earliest <= t <= latest
-            )
+            time = random.normal(hour, hour_std)
+            while not earliest <= time <= latest:
+                time = random.normal(hour, hour_std)
             meals[round(60 * time)] += max(round(random.normal(grams, grams_std)), 0)
     knots = np.arange(0, patient.MINUTES + 1, 15)
     wander = list(itertools.accumulate(random.normal(size=len(knots)), lambda last, new: 0.7 * (last + new)))

@@ -62,9 +62,8 @@ class VectorWorld(gym.vector.VectorEnv[Any, Any, Any]):
         self._time[chosen] = 0
         for episode in np.unique(self._lanes.episodes[chosen]).tolist():
             lanes = chosen[self._lanes.episodes[chosen] == episode]
-            self._uniform[lanes] = self.world.randomness(tuple(self._lanes.seeds[lanes].tolist()), episode, "play")[
-                :, 0
-            ]
+            seeds = tuple(self._lanes.seeds[lanes].tolist())
+            self._uniform[lanes] = self.world.randomness(seeds, episode, "play")[:, 0]
         return self.world.start(self._of(chosen), self._uniform[chosen, 0, 0])
 
 

@@ -65,9 +65,8 @@ def action_values(cells: tuple[tuple[int, ...], ...]) -> list[cb.Array]:
     goal[np.ix_(*cells)] = True
     # Along each axis, a slip is a matrix of chances between cells. What a row lacks hits the wall.
     offsets = _GRID - _GRID[:, None]
-    slip = (np.diff(np.clip([offsets - _CELL / 2, offsets + _CELL / 2], 0, SLIP_SIZE), axis=0)[0] / SLIP_SIZE).astype(
-        "f"
-    )
+    near_edge, far_edge = np.clip([offsets - _CELL / 2, offsets + _CELL / 2], 0, SLIP_SIZE)
+    slip = ((far_edge - near_edge) / SLIP_SIZE).astype(np.float32)
     corners = _CELLS_PER_MOVE * (1 + DIRECTIONS)
     walled = np.zeros((len(DIRECTIONS), *[size + 2 * _CELLS_PER_MOVE] * 2), "f")
 

@@ -1,0 +1,1 @@
+"""The contracts that all other code meets at. Read these first."""

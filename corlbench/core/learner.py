@@ -1,0 +1,146 @@
+"""A method and the learner that it makes: all that the runner knows of an algorithm."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+import attrs
+
+from corlbench.core.episodes import Array
+from corlbench.core.stream import Explore, Spec, Stage
+from corlbench.util.errors import InputError
+from corlbench.util.settings import between, positive
+
+Mode = Literal["plain", "stacked", "compiled"]
+Precision = Literal["fp32", "bf16"]
+
+
+@attrs.frozen(kw_only=True)
+class Budget:
+    """What every combination may spend."""
+
+    updates_per_stage: int = attrs.field(default=10_000, validator=positive)
+    memory_transitions: int | None = attrs.field(default=None, validator=between(0))
+    memory_trajectories: int | None = attrs.field(default=None, validator=between(0))
+
+
+@attrs.frozen(kw_only=True)
+class Scaling:
+    """Scales that hold for a whole stream. Those left out follow the data."""
+
+    observation_mean: float | tuple[float, ...] | None = None
+    observation_std: float | tuple[float, ...] | None = attrs.field(default=None, validator=positive)
+    reward_scale: float | None = attrs.field(default=None, validator=positive)
+
+
+@attrs.frozen(kw_only=True)
+class Setup:
+    """Everything that a learner is told before its first stage."""
+
+    spec: Spec
+    seeds: tuple[int, ...]
+    stages: int = 1
+    budget: Budget = Budget()
+    scaling: Scaling = Scaling()
+    strategies: tuple[Any, ...] = ()
+    """Instances of `Strategy`, which only the engine knows how to apply."""
+    device: str = "cpu"
+    precision: Precision = "fp32"
+    mode: Mode = "stacked"
+
+
+@attrs.frozen
+class Cost:
+    """A rough forecast for one seed, used to size stacks, order jobs and refuse what cannot fit."""
+
+    flops_per_update: float = 0.0
+    weights: int = 0
+    bytes: int = 0
+    parts: int = 0
+    graphs: int = 1
+    """The distinct updates that would each be compiled."""
+    stack: int | None = None
+    """The most seeds worth stacking on a CPU. None decides from `weights`."""
+    seconds: float | None = None
+    """For the whole stream, from a method whose own loop takes no notice of the budget's updates."""
+
+
+class Learner(abc.ABC):
+    """A method in training, for a group of seeds. Arrays carry the seeds on their first axis."""
+
+    safe_policy: Explore | None = None
+    """The policy that a safe method promises not to fall below, for streams that check the promise."""
+
+    @property
+    def preparing_seconds(self) -> float:
+        """Spent so far on one-off work such as compiling. Whichever row comes first pays it, so no row is charged."""
+        return 0.0
+
+    @property
+    def fell_back_to(self) -> Mode | None:
+        """The mode that it trained in, if it could not use the setup's."""
+        return None
+
+    @abc.abstractmethod
+    def learn(self, stage: Stage) -> Iterable[int] | None:
+        """Train on a stage.
+
+        It may yield the number of updates done so far in the stage. At each yield the runner can evaluate or
+        save the learner, and one restored from such a save is given the same stage again.
+        """
+
+    @abc.abstractmethod
+    def act(self, observations: Array) -> Array:
+        """Actions [seeds, n, ...] for observations [seeds, n, ...], in the environment's units.
+
+        Observations of any space but a Box come flattened, as `gymnasium.spaces.flatten` does it.
+        """
+
+    def explore(self, observations: Array, uniform: Array) -> tuple[Array, Array]:
+        """The policy as an `Explore`, which on-policy streams play."""
+        raise NotImplementedError("an on-policy stream needs the learner to define `explore`")
+
+    @abc.abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to carry on, as tensors and plain Python values."""
+
+    @abc.abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def diverged(self) -> Sequence[int]:
+        """The seeds whose numbers are no longer finite."""
+        return ()
+
+    def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
+        """Figures to record at each evaluation, one value per seed. `probe` is data to measure on."""
+        return {}
+
+
+class Method(abc.ABC):
+    """The settings of a learning method: what `corlbench_algorithms` registers. Subclass it with attrs."""
+
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
+    continues: ClassVar[bool] = False
+    """Whether its learners take no notice of `Setup.stages`, so that a finished run can go on to a new stage."""
+    reward_centre: ClassVar[float] = 0.0
+    """Where the middle of the scaled rewards is put, while no episode terminates and so any offset will do."""
+    search_space: ClassVar[Mapping[str, Any]] = {}
+    """What `corlbench tune` varies unless the scenario says: lists of choices, or `log_range` and the like."""
+
+    @abc.abstractmethod
+    def learner(self, setup: Setup) -> Learner: ...
+
+    def check(self, setup: Setup) -> None:
+        """Raise InputError if this method cannot work with the setup's spaces or strategies."""
+        if any(strategy.does_anything for strategy in setup.strategies):
+            raise InputError("it has a training loop of its own, which strategies cannot act on")
+
+    def cost(self, setup: Setup) -> Cost:
+        return Cost()
+
+    def stage_weights(self, stages: int) -> Array | None:
+        """For the figure weights.png: how much each stage counts once that many have passed."""
+        return None

@@ -1,0 +1,37 @@
+"""A metric: a number computed from the records of one cell."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import attrs
+import numpy as np
+
+from corlbench.core.episodes import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@attrs.frozen
+class Metric:
+    """A number computed from one cell's records."""
+
+    compute: Callable[[pd.DataFrame], float]
+    higher_is_better: bool = attrs.field(kw_only=True)
+    ranks: bool = attrs.field(default=True, kw_only=True)
+    """Whether it may order a leaderboard. Forgetting may not: what learns nothing forgets nothing."""
+    normalised: bool = attrs.field(default=False, kw_only=True)
+    """Whether it reads the column "score", which exists only if the stream has reference returns."""
+    needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    """The columns that it reads from the stream's evaluation, besides "return"."""
+    reference: str | None = attrs.field(default=None, kw_only=True)
+    """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
+
+
+def stage_returns(records: pd.DataFrame, column: str = "return") -> Array:
+    """A column's mean over episodes at the end of stages 0, 1, … N, from one cell's records."""
+    final = records["stage_end"].to_numpy()
+    stage = records["stage"].to_numpy()[final]
+    return np.bincount(stage, records[column].to_numpy()[final]) / np.bincount(stage)

@@ -1,0 +1,143 @@
+"""A stream: what hands out stages and scores policies."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import attrs
+import gymnasium as gym
+
+from corlbench.core.episodes import Array, Episodes, Rollouts
+from corlbench.core.reader import Reader
+from corlbench.util.settings import describe
+
+Progress = Callable[[str, int, int], None]
+"""Called with a task's name, the work done and the work in all."""
+Explore = Callable[[Array, Array], tuple[Array, Array]]
+"""From observations [seeds, n, ...] and uniform numbers [seeds, n, k] to sampled actions and their log-probabilities.
+
+k is 1 for discrete actions, and otherwise the size of an action.
+"""
+
+
+@attrs.frozen
+class Spec:
+    observation_space: gym.Space[Any]
+    action_space: gym.Space[Any]
+    on_policy: bool = False
+    """Whether stages are `Rollouts` of the learner's own policy, as opposed to fixed `Episodes`."""
+    horizon: int | None = None
+    """The most steps in an episode, where known. `Rollouts` are padded to it."""
+    action_limits: gym.spaces.Box | None = None
+    """Where the bounds of `action_space` are only the first stage's range: how far later stages may go."""
+
+    @property
+    def observation_size(self) -> int:
+        return gym.spaces.flatdim(self.observation_space)
+
+    @property
+    def action_size(self) -> int:
+        return gym.spaces.flatdim(self.action_space)
+
+    @property
+    def discrete(self) -> bool:
+        return isinstance(self.action_space, gym.spaces.Discrete)
+
+
+@attrs.frozen
+class Stage:
+    index: int
+    """Counted from 1."""
+    episodes: Episodes | Rollouts
+    """One dataset for all seeds or, in an on-policy stream, each seed's own."""
+
+
+@attrs.frozen
+class Policy:
+    """What a stream sees of a learner."""
+
+    seeds: tuple[int, ...]
+    act: Callable[[Array], Array]
+    explore: Explore | None = None
+    safe: Explore | None = None
+
+
+class Stream(abc.ABC):
+    """A kind of stream. Subclass it with attrs: its fields are the keys of a scenario's [stream] table."""
+
+    version: ClassVar[int] = 1
+    """Raise it when a change alters its results. Rows of different versions are kept apart."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def spec(self) -> Spec: ...
+
+    @abc.abstractmethod
+    def stage(self, index: int, policy: Policy) -> Stage:
+        """Stage `index`, counted from 1. It must not depend on earlier calls, so that a run can resume."""
+
+    @abc.abstractmethod
+    def evaluate(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
+        """Score the policy after stage `index`: columns to record, each [seeds, episodes] or [seeds].
+
+        "return" [seeds, episodes] must be among them.
+        """
+
+    @property
+    def columns(self) -> Sequence[str] | None:
+        """The names that `evaluate` gives, so that a metric which needs others is refused beforehand."""
+        return None
+
+    @property
+    def environments(self) -> Sequence[str]:
+        """The ids of the Gymnasium environments that it uses. Their code and settings are part of every key."""
+        env = getattr(self, "env", None)
+        return [env] if isinstance(env, str) else []
+
+    def located(self, folder: Path) -> Self:
+        """This stream with its relative paths taken from the scenario file's folder."""
+        return self
+
+    def with_readers(self, readers: Mapping[str, Reader]) -> Self:
+        """This stream with the registered readers of log files."""
+        return self
+
+    def check(self) -> bool:
+        """Raise InputError for any fault that shows without fetching data. Return whether all is at hand."""
+        return True
+
+    def prepare(self, progress: Progress) -> Mapping[str, Any]:
+        """Generate or download what is missing, once per run, and return the stream's identity.
+
+        The identity is recorded and is part of every cell's key. It should hold hashes of data, not paths.
+        A table in it that has the key "recipe" is known by that alone when results from two machines are compared.
+        """
+        return describe(self)
+
+    def shortened(self, identity: Mapping[str, Any], stages: int) -> Mapping[str, Any] | None:
+        """The identity that it would have with only its first stages, if those do not depend on the later ones."""
+        return None
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether the last stage may gain data, so that a checkpoint from before it is worth keeping."""
+        return False
+
+    @property
+    def scored_by(self) -> str:
+        """Where its returns come from, for the leaderboard."""
+        return "environment"
+
+    def transitions(self) -> Sequence[int]:
+        """The size of each stage, where it is known beforehand. It feeds the memory estimate."""
+        return ()
+
+    def reference_returns(self) -> tuple[float, float] | None:
+        """The returns that count as normalised scores 0 and 100."""
+        return None

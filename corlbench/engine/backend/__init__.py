@@ -1,0 +1,1 @@
+"""Making an update fast on this machine. Nothing here knows what the update computes."""

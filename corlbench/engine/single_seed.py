@@ -1,0 +1,97 @@
+"""The adapter for existing code that trains one seed at a time."""
+
+import abc
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from corlbench.core.episodes import Array, Episodes
+from corlbench.core.learner import Learner, Method, Setup
+from corlbench.core.stream import Stage
+from corlbench.engine.randomness import seeded_globals
+from corlbench.engine.scaling import Scaler, action_rows, check_offline
+
+
+class Agent(abc.ABC):
+    """One seed. It works in the engine's units: observations flat and scaled, actions in ±1 or one-hot.
+
+    The scales widen when a stage lies beyond them, so data kept from an earlier stage may be in other units.
+    """
+
+    @abc.abstractmethod
+    def learn(self, episodes: Episodes, updates: int) -> None:
+        """Train on a stage's data for that many updates."""
+
+    @abc.abstractmethod
+    def act(self, observations: Array) -> Array:
+        """Actions [n, size] for observations [n, size]."""
+
+    @abc.abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to carry on, as tensors and plain Python values."""
+
+    @abc.abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class SingleSeed(Method):
+    """A method made of agents. The global generators of Python, NumPy and torch are seeded before each call."""
+
+    discrete_actions: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def agent(self, setup: Setup) -> Agent: ...
+
+    def check(self, setup: Setup) -> None:
+        super().check(setup)
+        check_offline(setup, self.discrete_actions)
+
+    def learner(self, setup: Setup) -> Learner:
+        return _Agents(self, setup)
+
+
+class _Agents(Learner):
+    def __init__(self, method: SingleSeed, setup: Setup) -> None:
+        self._setup, self._agents = setup, []
+        self._reward_centre = method.reward_centre
+        self._scaler = Scaler(setup.spec, setup.scaling, self._reward_centre)
+        self._learned = 0
+        """The latest stage learned. A learner saved at its end is given it again."""
+        for seed in setup.seeds:
+            with seeded_globals(seed, "weights"):
+                self._agents.append(method.agent(setup))
+
+    def learn(self, stage: Stage) -> Iterator[int]:
+        raw, updates = stage.episodes, self._setup.budget.updates_per_stage
+        assert isinstance(raw, Episodes)
+        if self._learned != stage.index:
+            scaler = self._scaler = self._scaler.covering(raw)
+            scaled = attrs.evolve(
+                raw,
+                observations=scaler.observations(raw.observations),
+                actions=scaler.bounded_action(action_rows(self._setup.spec, raw.actions)),
+                rewards=scaler.reward(raw.rewards),
+                trailing_rewards=None,
+            )
+            for seed, agent in zip(self._setup.seeds, self._agents, strict=True):
+                with seeded_globals(seed, "learning", stage.index):
+                    agent.learn(scaled, updates)
+            self._learned = stage.index
+        yield updates
+
+    def act(self, observations: Array) -> Array:
+        scaler = self._scaler
+        pairs = zip(self._agents, scaler.observations(observations), strict=True)
+        return scaler.environment_actions(np.stack([agent.act(own) for agent, own in pairs]))
+
+    def state_dict(self) -> dict[str, Any]:
+        agents = [agent.state_dict() for agent in self._agents]
+        return {"agents": agents, "learned": self._learned, **self._scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._learned = state["learned"]
+        self._scaler = Scaler.from_state(self._setup.spec, state, self._reward_centre)
+        for agent, own in zip(self._agents, state["agents"], strict=True):
+            agent.load_state_dict(own)

@@ -1,0 +1,1 @@
+"""Gymnasium environments: making them, changing their physics and playing episodes in them."""

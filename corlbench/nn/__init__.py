@@ -1,0 +1,1 @@
+"""Networks and action distributions for algorithms."""

@@ -1,0 +1,1 @@
+"""The hooks, finding what plugins register, and starting a new plugin."""

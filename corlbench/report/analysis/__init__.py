@@ -1,0 +1,1 @@
+"""From records to metrics, ranks, intervals and ties."""

@@ -1,0 +1,116 @@
+"""Comparing rows: which cannot be told apart on one board, and how methods do across boards."""
+
+import itertools
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+from scipy import stats
+
+from corlbench.core.episodes import Array
+from corlbench.report.analysis.intervals import margin
+from corlbench.report.analysis.standings import Standings
+from corlbench.results.rows import Row, short_labels
+
+MAX_RIVALS, MAX_METHODS = 100, 12
+_RESAMPLES = 2000
+
+
+def indistinct(merits: Sequence[Array]) -> Array:
+    """For each row and each of the first MAX_RIVALS, whether Welch's t test at 5% fails to tell their means apart."""
+    counts = np.array([len(values) for values in merits])
+    means = np.array([values.mean() if len(values) else np.nan for values in merits])
+    spreads = np.array([values.std(ddof=1) if len(values) > 1 else np.nan for values in merits])
+    own = means[:, None], spreads[:, None], counts[:, None]
+    rivals = means[:MAX_RIVALS], spreads[:MAX_RIVALS], counts[:MAX_RIVALS]
+    with np.errstate(all="ignore"):
+        differ = stats.ttest_ind_from_stats(*own, *rivals, equal_var=False).pvalue < 0.05
+    both_have_results = ~np.isnan(own[0] - rivals[0])
+    return both_have_results & ~differ
+
+
+@attrs.frozen(eq=False)
+class Across:
+    """The methods that every board has, best first."""
+
+    boards: int
+    scale: str
+    scores: dict[str, Array]
+    """Each method's [seeds, boards]."""
+    left_out: list[str]
+
+    def iqm(self, method: str) -> tuple[float, float, float]:
+        """The mean of the middle half of a method's scores, with its interval."""
+        scores = self.scores[method]
+        resampled = scores[_resamples(len(scores))].reshape(_RESAMPLES, -1)
+        low, high = _interval(_iqm(resampled), len(scores))
+        return float(_iqm(scores.ravel())), low, high
+
+    def profile(self, method: str, thresholds: Array) -> tuple[Array, Array, Array]:
+        """The share of its runs that score above each threshold, with its band."""
+        above = (self.scores[method][..., None] > thresholds).mean(1)
+        return above.mean(0), *_interval(_resample_weights(len(above)) @ above, len(above))
+
+    def improvement(self, method: str, rival: str) -> tuple[float, float, float]:
+        """The chance that a run of the method beats one of the rival on a board drawn at random. A tie is half."""
+        own, other = self.scores[method], self.scores[rival]
+        wins = (np.sign(own[:, None] - other).mean(2) + 1) / 2
+        resampled = (_resample_weights(len(own)) @ wins * _resample_weights(len(other), 1)).sum(1)
+        return wins.mean(), *_interval(resampled, min(len(own), len(other)))
+
+
+def across(all_standings: Sequence[Standings]) -> Across | None:
+    boards = [(standings, rows) for standings in all_standings for rows in standings.boards]
+    if len(boards) < 2:
+        return None
+    normalised = all(rows[0].facts.reference for _, rows in boards)
+    by_method = [_scores(standings, rows, normalised) for standings, rows in boards]
+    scores, every = {}, list(dict.fromkeys(itertools.chain(*by_method)))
+    for method in every:
+        if all(method in own for own in by_method):
+            seeds = sorted(set.intersection(*(set(own[method]) for own in by_method)))
+            matrix = np.array([[own[method][seed] for own in by_method] for seed in seeds])
+            if seeds and np.isfinite(matrix).all():
+                scores[method] = matrix
+    best = sorted(scores, key=lambda method: -_iqm(scores[method].ravel()))[:MAX_METHODS]
+    scale = (
+        "normalised final score" if normalised else "ranking metric, from each board's worst row (0) to its best (100)"
+    )
+    return (
+        Across(len(boards), scale, {m: scores[m] for m in best}, [m for m in every if m not in best]) if best else None
+    )
+
+
+def _scores(standings: Standings, rows: list[Row], normalised: bool) -> dict[str, dict[int, float]]:
+    """By method and seed. A row that lost seeds has none: the survivors alone would flatter it."""
+    whole = [row for row in rows if not standings.failed(row)]
+    values = {row: standings.final_returns(row) if normalised else standings.merit(row) for row in whole}
+    means = [own.mean() for own in values.values() if np.isfinite(own).all()] or [0.0]
+    low, high = rows[0].facts.reference if normalised and rows[0].facts.reference else (min(means), max(means))
+    labels = short_labels(rows)
+    return {labels[row]: {} for row in rows} | {
+        labels[row]: dict(zip(standings.seeds(row).tolist(), 100 * (own - low) / (high - low or 1), strict=True))
+        for row, own in values.items()
+    }
+
+
+def _iqm(values: Array) -> Array:
+    return stats.trim_mean(values, 0.25, axis=-1)
+
+
+def _resamples(seeds: int, draw: int = 0) -> Array:
+    """Whole runs: a seed's scores on all the boards stay together, since they share its initial weights."""
+    return np.random.default_rng(draw).integers(seeds, size=(_RESAMPLES, seeds))
+
+
+def _resample_weights(seeds: int, draw: int = 0) -> Array:
+    drawn = _resamples(seeds, draw) + seeds * np.arange(_RESAMPLES)[:, None]
+    return np.bincount(drawn.ravel(), minlength=_RESAMPLES * seeds).reshape(_RESAMPLES, seeds) / seeds
+
+
+def _interval(resampled: Array, seeds: int) -> Array:
+    """The 95% percentile interval, widened to the width of Student's: the plain one is far too narrow at few seeds."""
+    if seeds < 2:
+        return np.full((2, *resampled.shape[1:]), np.nan)
+    tail = stats.norm.sf(margin(np.float64(seeds / np.sqrt(seeds - 1)), seeds))
+    return np.quantile(resampled, [tail, 1 - tail], axis=0)

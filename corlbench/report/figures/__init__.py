@@ -1,0 +1,1 @@
+"""The plots. Importing them loads matplotlib, which is slow."""

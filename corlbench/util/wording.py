@@ -1,0 +1,10 @@
+"""Small pieces of English that messages share."""
+
+
+def plural(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 stage" or "2,000 stages"."""
+    return f"{count:,} {plural(noun, count)}"

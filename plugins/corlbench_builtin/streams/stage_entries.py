@@ -1,0 +1,151 @@
+"""The entries of a stream's `stages`: where each one's data comes from, and how it is cut up."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import gymnasium as gym
+import numpy as np
+
+import corlbench as cb
+
+if TYPE_CHECKING:  # Minari is slow to import
+    Origin = cb.data.GeneratedData | cb.data.MinariData | cb.LogData
+
+MAX_STAGES = 10_000
+_ORIGINS = ("generate", "minari", "file", "data")
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class StageEntry:
+    generate: str | None = None
+    minari: str | None = None
+    file: Path | None = None
+    data: Any = None
+    transitions: int | None = attrs.field(default=None, validator=cb.positive)
+    seed: int = attrs.field(default=0, validator=cb.between(0))
+    shards: int = attrs.field(default=1, validator=cb.between(1, MAX_STAGES))
+    split: cb.data.Split | None = None
+    format: str | None = None
+    columns: dict[str, Any] = attrs.field(factory=dict)
+    time_limit: int | None = attrs.field(default=None, validator=cb.positive)
+    day_first: bool | None = None
+    clip_actions: bool = False
+    """Whether actions beyond the bounds were clipped before they took effect, as opposed to being in other units."""
+    other_env: bool = False
+    """Whether it is meant to come from another environment than the stream's."""
+
+    def __attrs_post_init__(self) -> None:
+        if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
+            raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file' and 'data'")
+        if self.generate is not None and self.transitions is None:
+            raise cb.InputError("the key 'transitions' is missing: say how much data to generate")
+        if self.generate is None and self.seed:
+            raise cb.InputError("'seed' applies only to generated data")
+        if self.split is not None and (self.shards > 1 or self.generate is not None):
+            raise cb.InputError("'split' cannot be used with 'shards' or 'generate'")
+        if self.generate is not None or self.minari is not None:
+            for key in ("format", "columns", "time_limit", "day_first"):
+                if getattr(self, key) not in (None, {}):
+                    raise cb.InputError(f"{key!r} applies only to 'file' and 'data'")
+
+    @property
+    def name(self) -> str:
+        return str(self.file or self.minari or self.generate or "data")
+
+    def located(self, folder: Path) -> Self:
+        return attrs.evolve(
+            self,
+            generate=self.generate and locate_behaviour(self.generate, folder),
+            file=self.file and folder / self.file.expanduser(),
+        )
+
+    def origin(self, env: str | None, readers: Mapping[str, cb.Reader]) -> "Origin":
+        if self.generate is not None and self.transitions is not None:
+            if env is None:
+                raise cb.InputError("generating data needs the stream's `env`")
+            return cb.data.GeneratedData(env, self.generate, self.transitions, self.seed)
+        if self.minari is not None:
+            return cb.data.MinariData(self.minari)
+        group = {"group": self.split.column} if self.split and self.split.column else {}
+        options = {"format": self.format, "time_limit": self.time_limit, "day_first": self.day_first}
+        return cb.LogData(file=self.file, data=self.data, readers=readers, columns=self.columns | group, **options)  # type: ignore[arg-type]
+
+
+@attrs.frozen(eq=False)
+class Dataset:
+    """An entry with its data. Its errors name the entry and its file."""
+
+    number: int
+    entry: StageEntry
+    origin: "Origin"
+
+    @property
+    def at_hand(self) -> bool:
+        with self._at_entry():
+            return self.origin.at_hand
+
+    def prepare(self, progress: cb.Progress) -> None:
+        with self._at_entry():
+            self.origin.prepare(progress)
+
+    @functools.cached_property
+    def log(self) -> cb.data.Log:
+        """Cut to the first whole episodes that reach `transitions`."""
+        self.prepare(lambda *_: None)  # a stream's spaces or length may depend on a download
+        with self._at_entry():
+            log, wanted = self.origin.log(), self.entry.transitions
+        if wanted is None:
+            return log
+        with self.at_file():
+            if wanted > log.episodes.transitions:
+                raise cb.InputError(f"it asks for {wanted:,} transitions of {log.episodes.transitions:,}")
+        return log.take(np.arange(np.searchsorted(np.cumsum(log.episodes.lengths), wanted) + 1))
+
+    @functools.cached_property
+    def pieces(self) -> list[cb.Array]:
+        """The numbers of the episodes in each of its stages."""
+        log, shards = self.log, self.entry.shards
+        with self.at_file():
+            if self.entry.split is not None:
+                return self.entry.split.stages(log)
+            if (count := len(log.episodes)) < shards:
+                raise cb.InputError(f"{shards} shards need as many episodes, and the data has {count}")
+        return [np.arange(shard * count // shards, (shard + 1) * count // shards) for shard in range(shards)]
+
+    @functools.cached_property
+    def mean_return(self) -> float:
+        return self.log.episodes.returns.mean()
+
+    def sizes(self) -> list[int]:
+        """The transitions of each stage, or a guess while the data is still to come."""
+        if self.at_hand or self.entry.split is not None:
+            return [int(self.log.episodes.lengths[piece].sum()) for piece in self.pieces]
+        return [(self.entry.transitions or 0) // self.entry.shards] * self.entry.shards
+
+    @contextlib.contextmanager
+    def at_file(self) -> Iterator[None]:
+        """For checks of the loaded data. An origin's own errors name its file already."""
+        name = self.entry.file or self.entry.minari
+        with self._at_entry(), cb.at(name) if name else contextlib.nullcontext():
+            yield
+
+    def _at_entry(self) -> contextlib.AbstractContextManager[None]:
+        return cb.at(f"stages: item {self.number}")
+
+
+def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:
+    assert env.spec is not None
+    return cb.Spec(env.observation_space, env.action_space, horizon=env.spec.max_episode_steps)
+
+
+def locate_behaviour(behaviour: str, folder: Path) -> str:
+    return str(folder / Path(behaviour).expanduser()) if behaviour.endswith(".safetensors") else behaviour
+
+
+def describe_data(data: cb.Episodes) -> dict[str, Any]:
+    sizes = {"episodes": len(data), "transitions": data.transitions}
+    return {"hash": data.content_hash(), **sizes, "mean_return": data.returns.mean()}
