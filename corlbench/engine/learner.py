@@ -144,8 +144,10 @@ class EngineLearner(Learner):
                     kept = {f"{name}/snapshot", *(key for key in self._copies if key.startswith(f"{name}/"))}
                     for key in (training | kept) & state.keys():
                         state[key].copy_(rescaling.carry(nets.network(name), part.role, state[key], key in training))
-                    # Adam's averages are of gradients in the old units, and would set wrong step sizes.
-                    assign(state, optimiser_at_rest(name, state[f"{name}/weights"]))
+                    # Adam's averages are of gradients in the old units. Its count of steps stays, so that it takes
+                    # the long first steps that it would take on meeting wider data under fixed scales.
+                    state[f"{name}/momentum"].zero_()
+                    state[f"{name}/variance"].zero_()
 
     def _take_snapshots(self) -> None:
         state = self._executor.state
