@@ -13,6 +13,7 @@ from .deploy.policy import TrainedPolicy as TrainedPolicy
 from .plugin.hookspecs import hookimpl as hookimpl
 from .core.episodes import Array as Array, Episodes as Episodes
 from .util.errors import InputError as InputError, at as at, require_extra as require_extra, unknown as unknown
+from .engine.backend.hardware import one_core as one_core
 from .util.seeding import random_generator as random_generator
 from .util.settings import between as between, log_range as log_range, positive as positive
 
@@ -59,6 +60,7 @@ from .engine.single_seed import Agent as Agent, SingleSeed as SingleSeed
 
 # A stream. The package `data` has what reads, generates and checks datasets.
 from .core.stream import (
+    Assessment as Assessment,
     Explore as Explore,
     Policy as Policy,
     Progress as Progress,
@@ -68,6 +70,7 @@ from .core.stream import (
 )
 from .core.episodes import Rollouts as Rollouts
 from .envs.rollout import Evaluator as Evaluator, make_env as make_env
+from .envs.settings import EnvSettings as EnvSettings
 from .envs.physics import set_physics as set_physics
 from .data.logs.log_data import LogData as LogData
 from . import data as data

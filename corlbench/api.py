@@ -98,6 +98,7 @@ def train(plan: Plan, folder: Path, runner: Runner, progress: Progress, shard: t
     """Train what the folder's store lacks."""
     require_writable(folder)
     plan.prepare(progress)
+    plan.assess(progress)
     store = Store(folder.resolve())
     finished = {key: store.cells(key).keys() for key in plan.keys.values()}
     for key, seeds in finished.items():

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import corlbench as cb
+from corlbench import api
 from corlbench.plugin.registry import Registry
 
 READERS = Registry(only="readers").all("reader")
@@ -46,3 +47,10 @@ def pendulum(episodes=4, seed=0, steps=200):
             observation = following
     names = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
     return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def stream_of(*stages, **keys):
+    scenario = {"algorithms": ["bc"], "stream": {"stages": list(stages), **keys}}
+    plan = api.make_plan(scenario, (), (), None, None, "cpu", ())
+    plan.prepare(lambda *_: None)
+    return plan.scenario.streams[0]

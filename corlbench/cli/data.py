@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,33 +22,50 @@ app = typer.Typer(
 )
 
 Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as HalfCheetah-v5.")]
-File = Annotated[str, typer.Argument(help="A log file, a Minari dataset's folder, or the id of a local one.")]
+File = Annotated[str, typer.Argument(help="A log file, a folder or quoted pattern of them, or a Minari dataset's id.")]
 Columns = Annotated[
     list[str] | None,
     typer.Option("--column", "-c", metavar="ROLE=NAME", help="Such as reward=profit or observation='x,y,speed_*'."),
 ]
 Format = Annotated[str | None, typer.Option("--format", help="A name from `corlbench list readers`.")]
-TimeLimit = Annotated[int | None, typer.Option(min=1, help="A `done` after this many steps is a truncation.")]
+TimeLimit = Annotated[int | None, typer.Option(min=1, help="An episode that ends after this many steps is truncated.")]
 DayFirst = Annotated[
     bool | None,
     typer.Option("--day-first/--month-first", help="How to read a date like 01/02/2024.", show_default=False),
 ]
+EpisodesOption = Annotated[
+    str | None,
+    typer.Option(metavar="rows|series|N", help="Each row is an episode; all are one; or cut them to N steps."),
+]
+IdsRestart = Annotated[
+    bool | None,
+    typer.Option("--ids-restart/--ids-unique", help="Whether an id can name several episodes.", show_default=False),
+]
+RowOrder = Annotated[str | None, typer.Option(metavar="file|time", help="What orders the rows of an episode.")]
+Decimal = Annotated[str | None, typer.Option(metavar=".|,", help="The decimal mark.")]
+TextEncoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a CSV file, such as cp1252.")]
 
 
 @app.command()
 def inspect(
+    context: typer.Context,
     file: File,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     columns: Columns = None,
-    format_: Format = None,
+    format: Format = None,
+    episodes: EpisodesOption = None,
     time_limit: TimeLimit = None,
+    ids_restart: IdsRestart = None,
+    row_order: RowOrder = None,
     day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: TextEncoding = None,
     plugins: Plugins = None,
 ) -> None:
     """Check a log, and show its episodes, returns, spaces and how its episodes end."""
     from corlbench.data.importing import summarise
 
-    facts = summarise(_read(file, columns, format_, time_limit, day_first, plugins))
+    facts = summarise(_read(file, context.params, plugins))
     if as_json:
         stdout.print(json.dumps(facts, indent=1))
         return
@@ -63,6 +81,12 @@ def inspect(
     if facts["times"]:
         lines.append("times         {times[0]} to {times[1]}")
     stdout.print("\n".join(lines).format(**facts))
+    for name, categories in facts["categories"].items():
+        stdout.print(f"{'categories':14}{name} has {len(categories)}: {', '.join(categories)}")
+    for name, count in facts["missing_readings"].items():
+        stdout.print(f"{'missing':14}{name}: {count:,}")
+    for values in facts["allowed_actions"] or ():
+        stdout.print(f"{'allowed':14}{', '.join(map(str, values)) if values else 'any number'}")
     for role, names in facts["columns"].items():
         if names:
             stdout.print(f"{'columns':14}{role}: {', '.join(names)}")
@@ -72,14 +96,20 @@ def inspect(
 
 @app.command("import")
 def import_(
+    context: typer.Context,
     file: File,
     dataset_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="[default: logs/NAME-v0]")] = None,
     env: Annotated[str | None, typer.Option(help="Check the log against this environment, and record it.")] = None,
     clip_actions: Annotated[bool, typer.Option("--clip-actions", help="Clip actions to its bounds.")] = False,
     columns: Columns = None,
-    format_: Format = None,
+    format: Format = None,
+    episodes: EpisodesOption = None,
     time_limit: TimeLimit = None,
+    ids_restart: IdsRestart = None,
+    row_order: RowOrder = None,
     day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: TextEncoding = None,
     plugins: Plugins = None,
 ) -> None:
     """Write a log as a Minari dataset, and print its id."""
@@ -91,7 +121,7 @@ def import_(
     dataset = MinariData(dataset_id or f"logs/{re.sub(r'[^A-Za-z0-9_-]+', '-', Path(name).stem)}-v0")
     if dataset.at_hand:
         raise InputError(f"the Minari dataset {dataset.id!r} exists already, in {dataset.folder}. Give another id.")
-    log = _read(file, columns, format_, time_limit, day_first, plugins)
+    log = _read(file, context.params, plugins)
     with at(file):
         import_log(log, dataset, name, env, clip_actions)
     unused = log.columns.get("unused")
@@ -101,32 +131,28 @@ def import_(
     stdout.print(dataset.id)
 
 
-def _read(
-    file: str,
-    columns: list[str] | None,
-    format_: str | None,
-    time_limit: int | None,
-    day_first: bool | None,
-    plugins: list[Path] | None,
-) -> "Log":
+def _read(file: str, given: Mapping[str, Any], plugins: list[Path] | None) -> "Log":
+    """`given` holds the command's options by name."""
     from corlbench.data.logs.log_data import LogData
+    from corlbench.data.logs.options import ReadOptions
     from corlbench.plugin.registry import Registry
+    from corlbench.util.settings import build, setting_names
 
     path, mapping = Path(file).expanduser(), dict[str, object]()
     if not path.exists() and re.search(r"-v\d+$", file):
         from corlbench.data.minari_io import MinariData
 
         path = MinariData(file).folder
-    for assignment in columns or ():
+    for assignment in given["columns"] or ():
         role, equals, names = (piece.strip() for piece in assignment.partition("="))
         if not equals:
             raise InputError(f"--column {assignment}: expected ROLE=NAME, such as reward=profit")
         mapping[role] = [name.strip() for name in names.split(",")] if "," in names else names
     readers = Registry(plugins or (), only="readers").all("reader")
-    data = LogData(
-        file=path, readers=readers, format=format_, columns=mapping, time_limit=time_limit, day_first=day_first
-    )
-    return data.log()
+    stated = {name: given[name] for name in setting_names(ReadOptions)} | {"columns": mapping}
+    if str(stated["episodes"]).isdecimal():
+        stated["episodes"] = int(stated["episodes"])
+    return LogData(file=path, readers=readers, **build(ReadOptions, stated).stated()).log()
 
 
 @app.command("train-policy")

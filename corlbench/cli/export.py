@@ -34,6 +34,8 @@ def export(
             owned.replace({out.name: content})
     else:
         policy.export(out)
-    shapes = {name: ", ".join(["batch", *map(str, example.shape[1:])]) for name, example in policy.inputs.items()}
+    shapes = {own.name: ", ".join(["batch", *map(str, own.shape)]) for own in policy.inputs.listed()}
     inputs = ", ".join(f"{name} [{shape}]" for name, shape in shapes.items())
     stdout.print(f"Wrote {policy.label}, seed {policy.seed}, to {out}. It takes {inputs}.")
+    if len(policy.columns) > len(shapes):
+        stdout.print(f"Its columns are, in order: {', '.join(policy.columns)}")

@@ -1,5 +1,6 @@
 """Whole episodes held as arrays."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Any, Self
@@ -60,7 +61,7 @@ class Episodes:
     def __getitem__(self, span: slice) -> "Episodes":
         """A run of consecutive episodes."""
         first, stop, _ = span.indices(len(self))
-        start, end = int(self.lengths[:first].sum()), int(self.lengths[:stop].sum())
+        start, end = int(self._edges[first]), int(self._edges[stop])
         return self._select(slice(first, stop), slice(start, end), slice(start + first, end + stop))
 
     def take(self, numbers: Array) -> "Episodes":
@@ -70,6 +71,17 @@ class Episodes:
         starts, lengths = self.starts[numbers], self.lengths[numbers]
         return self._select(numbers, ranges(starts, lengths), ranges(starts + numbers, lengths + 1))
 
+    def cut(self, most: int) -> "Episodes":
+        """In pieces of at most this many steps. A piece begins at the observation that the one before ended at."""
+        counts = -(-self.lengths // most)
+        whole = np.repeat(np.arange(len(self)), counts)
+        skipped = ranges(np.zeros_like(counts), counts) * most
+        lengths = np.minimum(most, self.lengths[whole] - skipped)
+        is_final = skipped + lengths == self.lengths[whole]
+        pieces = self._select(whole, slice(None), ranges(self.starts[whole] + whole + skipped, lengths + 1))
+        trailing = None if pieces.trailing_rewards is None else np.where(is_final, pieces.trailing_rewards, 0)
+        return attrs.evolve(pieces, lengths=lengths, terminated=pieces.terminated & is_final, trailing_rewards=trailing)
+
     def _select(self, episodes: slice | Array, steps: slice | Array, observations: slice | Array) -> "Episodes":
         rows = {"observations": observations, "actions": steps, "rewards": steps, "log_probs": steps}
         return Episodes(**{name: array[rows.get(name, episodes)] for name, array in self.arrays().items()})
@@ -77,7 +89,11 @@ class Episodes:
     @property
     def starts(self) -> Array:
         """Each episode's first step."""
-        return np.cumsum(self.lengths) - self.lengths
+        return self._edges[:-1]
+
+    @functools.cached_property
+    def _edges(self) -> Array:
+        return np.append(0, np.cumsum(self.lengths))
 
     @property
     def transitions(self) -> int:

@@ -109,6 +109,13 @@ class Learner(abc.ABC):
     @abc.abstractmethod
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
+    def policy_state(self) -> dict[str, Any]:
+        """As much of `state_dict` as `act` needs. Some streams have it kept at every evaluation."""
+        return self.state_dict()
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state)
+
     def diverged(self) -> Sequence[int]:
         """The seeds whose numbers are no longer finite."""
         return ()

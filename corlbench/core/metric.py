@@ -26,6 +26,8 @@ class Metric:
     """Whether it reads the column "score", which exists only if the stream has reference returns."""
     needs: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     """The columns that it reads from the stream's evaluation, besides "return"."""
+    hint: str = attrs.field(default="", kw_only=True)
+    """What a stream must have to record those columns, for the error where it does not."""
     reference: str | None = attrs.field(default=None, kw_only=True)
     """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
 

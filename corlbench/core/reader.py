@@ -11,6 +11,8 @@ import attrs
 class Reader:
     """A format of log files."""
 
-    read: Callable[[Path], Any]
-    """Gives a DataFrame, a dict of arrays, a `data.RawTable` or `Episodes`. corlbench maps and checks the columns."""
+    read: Callable[..., Any]
+    """From a path to a DataFrame, a dict of arrays, a `data.RawTable` or `Episodes`, which corlbench then checks."""
     recognises: Callable[[Path], bool]
+    takes_encoding: bool = attrs.field(default=False, kw_only=True)
+    """Whether `read` also takes the user's option `encoding`."""

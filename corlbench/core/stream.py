@@ -65,6 +65,17 @@ class Policy:
     safe: Explore | None = None
 
 
+@attrs.frozen(kw_only=True)
+class Assessment:
+    """What a stream that estimates returns from a log knows before any policy is trained."""
+
+    logged_return: float
+    """The mean return of the policy that wrote the log."""
+    logged_error: float
+    doubt: str = ""
+    """Why the estimates failed their test on this log. Empty if they passed."""
+
+
 class Stream(abc.ABC):
     """A kind of stream. Subclass it with attrs: its fields are the keys of a scenario's [stream] table."""
 
@@ -86,12 +97,38 @@ class Stream(abc.ABC):
     def evaluate(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
         """Score the policy after stage `index`: columns to record, each [seeds, episodes] or [seeds].
 
-        "return" [seeds, episodes] must be among them.
+        "return" [seeds, episodes] must be among them, unless `review` gives it.
         """
 
     @property
+    def reviews(self) -> bool:
+        """Whether the policy at each evaluation is to be kept for `review`."""
+        return False
+
+    def review(self, policy: Policy) -> Mapping[str, Array]:
+        """Score a kept policy once the stream has ended, so that all are scored on the same data: columns [seeds].
+
+        NaN means that there is no estimate. A column NAME_error is the standard error of the column NAME.
+        """
+        raise NotImplementedError
+
+    def assess(self, progress: Progress) -> Assessment | None:
+        """For a stream that estimates returns: fit what that needs, and test it. It is called after `prepare`."""
+        return None
+
+    @property
+    def own_metrics(self) -> Sequence[str]:
+        """The names of metrics that join the scenario's."""
+        return ()
+
+    @property
+    def encoding(self) -> Mapping[str, Any] | None:
+        """A `data.Encoding` as plain data, by which a trained policy takes and gives the log's own columns."""
+        return None
+
+    @property
     def columns(self) -> Sequence[str] | None:
-        """The names that `evaluate` gives, so that a metric which needs others is refused beforehand."""
+        """The names that `evaluate` and `review` give, so that a metric which needs others is refused beforehand."""
         return None
 
     @property

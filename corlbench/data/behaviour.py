@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from corlbench.core.episodes import Array, Episodes
 from corlbench.envs.rollout import Env, play
+from corlbench.envs.settings import unchanged_id
 from corlbench.nn.modules import LOG_STD_MAX, LOG_STD_MIN
 from corlbench.util.errors import DamagedFile, InputError, require_known, summary, unknown
 from corlbench.util.files import write_bytes
@@ -87,7 +88,7 @@ def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
         return scripted[name], name
     if name == "random":
         return uniform_behaviour(env.action_space), name
-    prefix = f"{env_name}-"
+    prefix = f"{unchanged_id(env_name)}-"
     shipped = {path.stem.removeprefix(prefix): path for path in SHIPPED.iterdir() if path.stem.startswith(prefix)}
     if not name.endswith(SUFFIX) and name not in shipped:
         error = unknown(f"behaviour for {env_name}", name, ["random", *shipped, *scripted])
@@ -102,8 +103,12 @@ def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
 def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
     if isinstance(space, gym.spaces.Discrete):
         return lambda _, generators: space.start + np.array([g.integers(space.n) for g in generators])
+    if isinstance(space, gym.spaces.MultiBinary):
+        space = gym.spaces.MultiDiscrete(np.full(space.shape, 2), space.dtype.type)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return lambda _, generators: space.start + np.array([g.integers(space.nvec) for g in generators], space.dtype)
     if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
-        raise InputError(f"random data needs Discrete actions or a bounded Box, not {space}")
+        raise InputError(f"random data needs discrete actions or a bounded Box, not {space}")
     low, span, shape = space.low, space.high - space.low, space.shape
     return lambda _, generators: (low + span * np.array([g.random(shape) for g in generators])).astype(space.dtype)
 

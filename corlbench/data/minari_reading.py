@@ -11,12 +11,23 @@ import gymnasium as gym
 import numpy as np
 
 from corlbench.core.episodes import Array, Episodes, as_floats
-from corlbench.core.spaces import Key, Space, deserialise_space, entries, entry_at, hdf5_name, key_name, leaves
+from corlbench.core.spaces import (
+    Key,
+    Space,
+    deserialise_space,
+    entries,
+    entry_at,
+    hdf5_name,
+    key_name,
+    leaves,
+    serialise_space,
+)
 from corlbench.data.logs.hdf5 import DatasetReader, open_hdf5
-from corlbench.data.logs.log import Log
+from corlbench.data.logs.log import Column, Log
 from corlbench.data.logs.raw_table import require_room
 from corlbench.util.errors import DamagedFile, InputError, at, require_known, summary
 from corlbench.util.files import file_checksum
+from corlbench.util.settings import convert
 
 EXTRAS_FORMAT = 1
 """Of the metadata's entry "corlbench", which holds what an imported log has and Minari has no place for."""
@@ -50,7 +61,11 @@ def _require_intact(data: Path, metadata: dict[str, Any]) -> None:
 
 def _read(data: Path, metadata: dict[str, Any]) -> Log:
     spaces = [metadata["observation_space"], metadata["action_space"]]
-    observed, acted = map(deserialise_space, spaces)
+    declared, acted = map(deserialise_space, spaces)
+    observed, texts = _without_text(declared)
+    spaces[0] = serialise_space(observed) if texts else spaces[0]
+    extras = metadata.get("corlbench", {})
+    require_known("it", extras.get("format", 1), EXTRAS_FORMAT)
     if not metadata["total_episodes"]:
         raise InputError("it has no episodes; writing it may have been interrupted")
     require_room(metadata["total_steps"] * sum(entries(leaf) for s in (observed, acted) for _, leaf in leaves(s)))
@@ -60,20 +75,19 @@ def _read(data: Path, metadata: dict[str, Any]) -> Log:
     with _from_hdf5(data, metadata["total_episodes"]) if direct else _through_minari(data) as (episodes, has_log_probs):
         for number, fetch in enumerate(episodes):
             with at(f"episode {number}"):
-                pieces.append(_episode(fetch, observed, acted, has_log_probs))
+                pieces.append(_episode(fetch, observed, acted, has_log_probs, bool(extras.get("first_gap"))))
     arrays = Episodes.join(pieces).arrays()
     if len(arrays["rewards"]) != metadata["total_steps"]:
         raise InputError(
             f"it holds {len(arrays['rewards']):,} steps, but its metadata says {metadata['total_steps']:,}"
         )
-    extras = metadata.get("corlbench", {})
-    require_known("it", extras.get("format", 1), EXTRAS_FORMAT)
-    kinds = {"times": np.float64, "trailing_rewards": np.float64, "groups": np.int64}
+    kinds = {"times": np.float64, "trailing_rewards": np.float64, "groups": np.int64, "utc_offsets": np.float64}
     arrays |= {
         name: np.array(extras[name], kind) for name, kind in kinds.items() if len(extras.get(name, ())) == len(pieces)
     }
     return Log(
         groups=arrays.pop("groups", None),
+        utc_offsets=arrays.pop("utc_offsets", None),
         episodes=Episodes(**arrays),
         observations={key_name(key): list(leaf.shape or ()) for key, leaf in leaves(observed)},
         actions={"": list(acted.shape or ())},
@@ -82,7 +96,21 @@ def _read(data: Path, metadata: dict[str, Any]) -> Log:
         environment=_environment(metadata),
         reference=_reference(metadata),
         dated=bool(extras.get("dated")),
+        observation_columns=convert(tuple[Column, ...], extras.get("observation_columns", ())),
+        action_columns=convert(tuple[Column, ...], extras.get("action_columns", ())),
+        first_gap=extras.get("first_gap", ""),
+        notes=[f"The observation's key {key!r} holds text, and is left out." for key in texts],
     )
+
+
+def _without_text(space: Space) -> tuple[Space, list[str]]:
+    """A Dict without its keys that hold free text, and those keys."""
+    if not isinstance(space, gym.spaces.Dict):
+        return space, []
+    texts = [key for key, inner in space.items() if isinstance(inner, gym.spaces.Text)]
+    if not 0 < len(texts) < len(space):
+        return space, []
+    return gym.spaces.Dict([(key, inner) for key, inner in space.items() if key not in texts]), texts
 
 
 def _environment(metadata: dict[str, Any]) -> dict[str, Any] | None:
@@ -122,7 +150,7 @@ def _through_minari(data: Path) -> Iterator[tuple[Iterator[Fetch], bool]]:
     yield map(fetcher, dataset.iterate_episodes()), "log_prob" in (dataset[0].infos or {})
 
 
-def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool) -> Episodes:
+def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool, has_gaps: bool) -> Episodes:
     rewards = fetch(("rewards",))
     if (steps := len(rewards)) == 0:
         raise InputError("it has no steps")
@@ -131,7 +159,7 @@ def _episode(fetch: Fetch, observed: Space, acted: Space, has_log_probs: bool) -
         values = as_floats(fetch(key) if given is None else given)
         if values.shape != shape:
             raise InputError(f"its {steps} steps need {key_name(key)} of the shape {shape}, not {values.shape}")
-        if not np.isfinite(values).all():
+        if not (np.isfinite(values).all() or (has_gaps and key[0] == "observations")):
             raise InputError(f"step {np.argwhere(~np.isfinite(values))[0, 0]}: {key_name(key)} are NaN or infinite")
         return values
 

@@ -1,5 +1,6 @@
 """Finding a policy in a run's folder. Its algorithm is looked up by name, so loading runs no code from the folder."""
 
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,7 +13,10 @@ from corlbench.core.episodes import Array
 from corlbench.core.learner import Budget, Method, Scaling, Setup
 from corlbench.core.spaces import deserialise_space, encode
 from corlbench.core.stream import Spec
-from corlbench.deploy.policy import PolicyModule, TrainedPolicy
+from corlbench.data.logs.encoding import Encoding
+from corlbench.deploy.inputs import Inputs
+from corlbench.deploy.module import PolicyModule
+from corlbench.deploy.policy import TrainedPolicy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
 from corlbench.engine.scaling import Scaler
@@ -43,22 +47,26 @@ def load_policy(
         observed, acted = map(deserialise_space, row.facts.spaces)
         spec = Spec(observed, acted, row.facts.on_policy, row.facts.horizon)
         method, state = _method(row, Registry(plugins)), saved["learner"]
+        encoding = build(Encoding, row.facts.encoding or {})
+        inputs = Inputs(observed, encoding.readings)
         if isinstance(method, Algorithm):
-            scaler = Scaler.from_state(spec, state)
-            module = PolicyModule(method, spec, scaler, of_seed(state["tensors"], stack.index(seed)))
-            return TrainedPolicy(
-                row.label, seed, spec, lambda *leaves: module(*map(torch.tensor, leaves)).numpy(), module
-            )
+            tensors = of_seed(state["tensors"], stack.index(seed))
+            module = PolicyModule(method, spec, encoding, Scaler.from_state(spec, state), tensors)
+
+            def by_module(rows: Array) -> Array:
+                return module(*map(torch.tensor, inputs.split(rows))).numpy()
+
+            return TrainedPolicy(row.label, seed, spec, encoding, by_module, module)
     budget, scaling = build(Budget, row.facts.identity["budget"]), build(Scaling, row.facts.identity["scaling"])
     learner = method.learner(Setup(spec=spec, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling))
     learner.load_state_dict(state)
 
-    def act(*leaves: Array) -> Array:
-        rows = np.concatenate([values.reshape(len(values), -1) for values in leaves], 1)
-        rows = encode(observed, rows).reshape(len(rows), *(observed.shape or [-1]))
-        return np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)]
+    def by_learner(rows: Array) -> Array:
+        rows = encode(observed, rows) if inputs.encoder is None else inputs.encoder.encode(rows, np)
+        rows = rows.reshape(len(rows), *(observed.shape or [-1]))
+        return encoding.decode(np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)], np)
 
-    return TrainedPolicy(row.label, seed, spec, act)
+    return TrainedPolicy(row.label, seed, spec, encoding, by_learner)
 
 
 def _final_checkpoint(folder: Path, row: Row, seed: int | None) -> tuple[int, tuple[int, ...], dict[str, Any]]:
@@ -104,7 +112,27 @@ def choose_row(folder: Path, algorithm: str | None, strategy: str | None, params
             raise unknown("params", params, [row.params for row in rows])
         if len(conditions := {row.stated_conditions for row in matching}) > 1:
             raise InputError(f"its rows are ranked apart. Choose with params: {' or '.join(sorted(conditions))}")
+        _require_grounds(folder, matching)
     return matching[0]
+
+
+def _require_grounds(folder: Path, rows: list[Row]) -> None:
+    """Take the first row for the best only if its estimate can be trusted. An only row is no choice, and is given."""
+    if rows[0].facts.assessment is None:
+        return
+    merits = {entry.row.names: entry.merit for entries in read_rows(folder) or () for entry in entries}
+    if doubt := rows[0].facts.doubt:
+        cause = f"the estimates failed their self-test: {doubt}"
+    elif merits.get(rows[0].names) is None:
+        cause = "the log holds too little of what the policy does to estimate its return"
+    else:
+        return
+    if len(rows) > 1:
+        raise InputError(
+            f"no row is known to be the best, because {cause}. Name one by its algorithm (-a), strategy (-s) "
+            f"and params: {'; '.join(row.label for row in rows[:20])}"
+        )
+    logging.getLogger("corlbench").warning("Nothing vouches for %s, because %s.", rows[0].label, cause)
 
 
 def _method(row: Row, registry: Registry) -> Method:

@@ -52,6 +52,10 @@ class Algorithm(Method):
         output = nets.actor(observation)
         return output.mode if isinstance(output, Distribution) else output
 
+    @property
+    def acts_by_actor_alone(self) -> bool:
+        return type(self).act is Algorithm.act
+
     def learner(self, setup: Setup) -> Learner:
         return EngineLearner(self, setup)
 

@@ -113,6 +113,19 @@ class EngineLearner(Learner):
         self._memory.load_state_dict(state["memory"])
         self._feed.load_state_dict(state["feed"])
 
+    def policy_state(self) -> dict[str, Any]:
+        prefix = "actor/" if self._program.algorithm.acts_by_actor_alone else ""
+        tensors = {
+            key: value.to("cpu", copy=True)
+            for key, value in self._executor.state.items()
+            if key.startswith(prefix) and not (key.endswith(("/momentum", "/variance")) or "/strategy" in key)
+        }
+        return {"tensors": tensors, **self._scaler.state_dict()}
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        assign(self._executor.state, state["tensors"])
+        self._scaler = Scaler.from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
+
     @property
     def _horizon(self) -> float:
         """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""

@@ -75,7 +75,10 @@ def check_offline(setup: Setup, discrete_actions: bool) -> None:
     if setup.spec.on_policy:
         raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
     if setup.spec.discrete and not discrete_actions:
-        raise InputError(f"it needs continuous actions, and the stream has {setup.spec.action_space}")
+        raise InputError(
+            f"it needs continuous actions, and the stream has {setup.spec.action_space}. "
+            "If a log's actions can lie between its values, give [stream] the key actions = { low = …, high = … }"
+        )
     Scaler(setup.spec, setup.scaling)
 
 

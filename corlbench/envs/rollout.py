@@ -28,10 +28,13 @@ def make_env(name: str, physics: Physics | None = None) -> Env:
             env = gym.make(name, disable_env_checker=True)
     except gym.error.UnregisteredEnv:
         raise InputError(f"unknown environment {name!r}.{did_you_mean(name, gym.registry)}") from None
-    except (gym.error.Error, ImportError) as error:
+    except (gym.error.Error, ImportError, AttributeError, TypeError) as error:  # the last two from a table's keys
         raise InputError(f"cannot make the environment {name!r}: {summary(error)}") from None
     if env.spec is None or env.spec.max_episode_steps is None:
-        raise InputError(f"{name} has no time limit, so an episode might never end")
+        raise InputError(
+            f"{name} has no time limit, so an episode might never end. "
+            f'Give it one, as in env = {{ id = "{name}", max_episode_steps = 100 }}'
+        )
     set_physics(env, physics or {})
     return env
 

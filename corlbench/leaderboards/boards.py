@@ -34,8 +34,11 @@ class Board:
 
     @property
     def leaderboard(self) -> pd.DataFrame:
-        origins = [self.origins[row] for row in self.standings.ranked]
-        params, names = [row.params for _, row in origins], [submission.name for submission, _ in origins]
+        params, names = [], []
+        for row in self.standings.lines:  # the logging policy's is from no submission
+            submission, original = self.origins.get(row, (None, row))
+            params.append(original.params)
+            names.append("" if submission is None else submission.name)
         return self.standings.leaderboard.assign(params=params, submission=names)
 
 
@@ -137,7 +140,7 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
         ("board", [Entry(board.name) for board in boards]),
         ("conditions", [Entry(f"{row.stated_conditions} {conditions(row)}".strip()) for row in best]),
         ("rows", [Entry(str(len(board.origins)), len(board.origins)) for board in boards]),
-        ("first", [Entry(row.titled("")) for row in best]),
+        ("first", [Entry("not ranked" if row.facts.doubt else row.titled("")) for row in best]),
     ]
     index = Sheet.of(
         "Boards", "Rows are ranked together only if they share a scenario, a stream, a budget and a protocol.", columns

@@ -52,6 +52,7 @@ def rerun(
     stated = Standings(run, plan.scenario.metrics)
     with progress_bars() as progress, tempfile.TemporaryDirectory() as scratch:
         plan.prepare(progress)
+        plan.assess(progress)
         job = plan.job(combination, stack, row.label)
         job = attrs.evolve(job, sizing=attrs.evolve(job.sizing, setup=attrs.evolve(job.setup, mode=cell["mode"])))
         found = _trained(plan, [job], Path(scratch), progress)
@@ -59,7 +60,7 @@ def rerun(
         if own["status"] != "finished":
             return False, f"{title}: the rerun failed: {own['error'].strip().splitlines()[-1]}"
         before, after = (t.frames(r)[seed]["return"].to_numpy() for t, r in [(stated, row), (found, found.ranked[0])])
-        if before.shape == after.shape and np.allclose(before, after, rtol=1e-6, atol=0):
+        if before.shape == after.shape and np.allclose(before, after, rtol=1e-6, atol=0, equal_nan=True):
             return True, f"{title}: the rerun gave the same {len(after):,} returns"
         if not (causes := _differences(row, cell, found.ranked[0], own)):
             return False, f"{title}: with the same code, data and hardware the returns differ"
@@ -86,7 +87,7 @@ def allowed_gap(stated_seeds: int, rerun_scores: Array) -> float:
 
 def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combination]:
     stream, seeds = run.about.scenario["stream"], run.about.seeds
-    if ":" in repr([stream.get("env"), stream.get("sweep", {}).get("env")]):  # Gymnasium imports what precedes it
+    if any(map(_imports, [stream.get("env"), *stream.get("sweep", {}).get("env", ())])):
         raise InputError("its env names a module to import. Register the environment in a plugin instead")
     further = (seed for seed in itertools.count() if seed not in seeds)
     seeds = [*seeds, *itertools.islice(further, max(0, _LEAST_SEEDS - len(seeds)))]
@@ -96,6 +97,13 @@ def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combinat
         if combination.row.names == row.names:
             return plan, combination
     raise InputError(f"its scenario does not have the row {row.label}")
+
+
+def _imports(env: object) -> bool:
+    """Gymnasium imports what precedes a colon in an id. Wrappers and keyword arguments can name any code or file."""
+    if isinstance(env, dict):
+        return _imports(env.get("id")) or bool(env.get("wrappers")) or ":" in repr(list(env.get("kwargs", {}).values()))
+    return ":" in str(env)
 
 
 def _trained(plan: Plan, jobs: Sequence[Job], folder: Path, progress: Progress) -> Standings:

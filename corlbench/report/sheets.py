@@ -1,7 +1,7 @@
 """Tables ready to show, whatever the format: text for each cell, and a number to sort it by."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ from corlbench.report.wording import duration, mean_and_margin
 from corlbench.results.rows import Row, telling_params
 from corlbench.util.wording import counted
 
-Line = Mapping[Hashable, Any]
+Line = Mapping[str, Any]
 """A row of leaderboard.csv, by column."""
 
 
@@ -44,45 +44,70 @@ class Sheet:
 
 
 def board_sheets(standings: Standings) -> list[Sheet]:
-    lines = dict(zip(standings.ranked, standings.leaderboard.to_dict("records"), strict=True))
-    return [_board_sheet(standings, rows, [lines[row] for row in rows]) for rows in standings.boards]
+    return [_board_sheet(standings, rows) for rows in standings.boards]
 
 
-def _board_sheet(standings: Standings, rows: list[Row], lines: list[Line]) -> Sheet:
-    ties = indistinct([standings.merit(row) for row in rows])
-    testable = any(len(standings.seeds(row)) > 1 for row in rows)
+def _board_sheet(standings: Standings, trained: list[Row]) -> Sheet:
+    facts = trained[0].facts
+    lines = {row: line for row, line in standings.lines.items() if row.facts.board == facts.board}
+    ties = indistinct(
+        list(map(standings.merit, trained)), [standings.errors[row][standings.ranking] for row in trained]
+    )
+    testable = any(len(standings.seeds(row)) > 1 for row in trained)
+    ranks = {row: place for place, row in enumerate(trained) if not facts.doubt and _has_score(standings, row)}
+    leaders = {
+        row for row, place in ranks.items() if (ties[place, 0] if testable else place == 0) and not lines[row]["failed"]
+    }
     columns = [
-        ("#", [Entry(str(rank), rank) for rank in range(1, len(rows) + 1)]),
-        ("algorithm", [Entry(row.algorithm) for row in rows]),
-        ("strategy", [Entry("" if row.own_loop else row.strategy) for row in rows]),
-        ("params", [Entry(params) for params in telling_params(rows).values()]),
-        ("seeds", list(map(_seeds_entry, lines))),
+        ("#", [Entry(str(ranks[row] + 1), ranks[row] + 1) if row in ranks else Entry("", math.nan) for row in lines]),
+        ("algorithm", [Entry(row.algorithm) for row in lines]),
+        ("strategy", [Entry("" if row.own_loop else row.strategy) for row in lines]),
+        ("params", [Entry(params) for params in telling_params(list(lines)).values()]),
+        ("seeds", list(map(_seeds_entry, lines.values()))),
     ]
     for name, metric in standings.metrics.items():
-        size = max((abs(own[name]) for own in lines if not math.isnan(own[name])), default=0)
-        leaders = [
-            name == standings.ranking and not own["failed"] and (tied if testable else own is lines[0])
-            for own, tied in zip(lines, ties[:, 0], strict=True)
-        ]
-        entries = [
-            Entry(mean_and_margin(own[name], own[f"{name}_high"], size), own[name], bool(bold))
-            for own, bold in zip(lines, leaders, strict=True)
-        ]
+        entries = _metric_entries(name, lines, bold=leaders if name == standings.ranking else ())
         columns.append((f"{name} {'↑' if metric.higher_is_better else '↓'}", entries))
-    columns.append(("time", [Entry(duration(own["wall_seconds"]), own["wall_seconds"]) for own in lines]))
-    columns.append(("ties", [Entry(_ranks(tied, own) if testable else "") for own, tied in enumerate(ties)]))
+    columns.append(("time", list(map(_time_entry, lines.values()))))
+    if testable:
+        columns.append(("ties", [Entry(_ranks(ties[ranks[row]], ranks[row]) if row in ranks else "") for row in lines]))
+    title = f"{standings.run.about.name} {trained[0].stated_conditions}".strip()
+    return Sheet.of(title, _caption(standings, trained, testable), columns)
+
+
+def _has_score(standings: Standings, row: Row) -> bool:
+    return row.facts.assessment is None or not math.isnan(standings.interval(row, standings.ranking)[0])
+
+
+def _metric_entries(name: str, lines: Mapping[Row, Line], bold: Collection[Row]) -> list[Entry]:
+    size = max((abs(line[name]) for line in lines.values() if not math.isnan(line[name])), default=0)
+    return [
+        Entry(mean_and_margin(line[name], line[f"{name}_high"], size), line[name], row in bold)
+        for row, line in lines.items()
+    ]
+
+
+def _caption(standings: Standings, rows: list[Row], testable: bool) -> str:
+    if doubt := rows[0].facts.doubt:
+        return f"Not ranked, because the estimates failed their self-test: {doubt}. {conditions(rows[0])}"
     caption = f"Mean over seeds ± half of its 95% interval, ranked by {standings.ranking}. {conditions(rows[0])}"
+    if not all(_has_score(standings, row) for row in rows):
+        caption += " A dash means that the log holds too little of what the policy does to estimate its return."
     if not testable:
         caption += " With one seed, no row can be told apart from another."
     elif len(rows) > 1:
         rivals = f", of the first {MAX_RIVALS}," if len(rows) > MAX_RIVALS else ""
         caption += f" Ties are the rows{rivals} that a row cannot be told apart from (Welch's t test at 5%)."
-    return Sheet.of(f"{standings.run.about.name} {rows[0].stated_conditions}".strip(), caption, columns)
+    return caption
+
+
+def _time_entry(line: Line) -> Entry:
+    return Entry(duration(line["wall_seconds"]) if line["seeds"] else "", line["wall_seconds"])
 
 
 def _seeds_entry(line: Line) -> Entry:
     seeds, failed = line["seeds"], line["failed"]
-    return Entry(f"{failed} of {seeds} failed" if failed else str(seeds), seeds)
+    return Entry(f"{failed} of {seeds} failed" if failed else str(seeds or ""), seeds)
 
 
 def conditions(row: Row) -> str:
@@ -101,7 +126,8 @@ def _budget(row: Row) -> str:
     text += f", with a memory of {' or '.join(memory)}." if memory else "."
     if facts.scored_by == "environment":
         return text
-    return f"{text} Each return is an {facts.scored_by} from held-out episodes; the intervals leave out its error."
+    error = "leave out" if facts.assessment is None else "include"
+    return f"{text} Each return is an {facts.scored_by} from the log, and the intervals {error} its error."
 
 
 def _ranks(tied: np.ndarray, own: int) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from corlbench.core.stream import Assessment
 from corlbench.util.files import digest
 from corlbench.util.settings import format_settings
 
@@ -27,6 +28,14 @@ class Facts:
     scored_by: str = ""
     reference: tuple[float, ...] | None = None
     stage_weights: tuple[float, ...] | None = None
+    encoding: dict[str, Any] | None = None
+    assessment: Assessment | None = None
+    """Set where its returns are estimates."""
+
+    @property
+    def doubt(self) -> str:
+        """Why its board is not ranked. Empty if it is."""
+        return "" if self.assessment is None else self.assessment.doubt
 
     @property
     def protocol(self) -> int:

@@ -16,6 +16,7 @@ from corlbench.util.settings import format_settings
 
 RESULT_FORMAT = 1
 CHECKPOINT_FORMAT = 2
+_LENGTHS = ".corlbench-stages"
 _OWN = ("seed", "status", "error", "records", "seconds", "peak_bytes")
 
 
@@ -107,8 +108,18 @@ class Store:
         with atomic(self.checkpoint_path(key, seeds)) as draft:
             draft.write_bytes(saved.getbuffer())
 
+    def note_stream_length(self, stages: int) -> None:
+        """A longer stream looks for a checkpoint to go on from at these lengths alone. Each look costs a key."""
+        (self.folder / _LENGTHS).mkdir(parents=True, exist_ok=True)
+        (self.folder / _LENGTHS / str(stages)).touch()
+
+    def stream_lengths(self) -> list[int]:
+        return [int(path.name) for path in (self.folder / _LENGTHS).glob("*") if path.name.isdecimal()]
+
     def copy_from(self, other: "Store", key: str) -> None:
         """Take over each stack that has not ended here. Its checkpoint comes first, as when it is trained."""
+        for stages in other.stream_lengths():
+            self.note_stream_length(stages)
         for checkpoint in sorted((other.folder / "cells" / key).glob("seeds-*.pt")):
             own = self.folder / "cells" / key / checkpoint.name
             with lock(own.with_suffix("")):

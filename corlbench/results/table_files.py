@@ -15,7 +15,7 @@ from corlbench.util.errors import InputError, at, summary
 
 ROW = ["scenario", "algorithm", "strategy", "params"]
 CSV_START = ",".join(ROW)
-_TEXT = dict.fromkeys([*ROW, "status", "error", "stack", "mode", "hardware", "versions"], "string")
+_TEXT = dict.fromkeys([*ROW, "status", "error", "stack", "mode", "hardware", "versions", "self_test"], "string")
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
@@ -65,7 +65,7 @@ def read_table(path: Path, required: Mapping[str, str]) -> pd.DataFrame:
         for name in [*ROW, *required]:
             if name not in table.column_names:
                 raise InputError(f"the column {name!r} is missing")
-            if table[name].null_count:
+            if table[name].null_count and name != "return":  # which is empty where there is no estimate
                 raise InputError(f"line {table[name].is_null().index(True).as_py() + 2}: {name} is empty")
         as_floats = (pa.null(), pa.float32())
         fields = [field.with_type(pa.float64()) if field.type in as_floats else field for field in table.schema]

@@ -26,6 +26,8 @@ class RunState:
     evaluated_step: int = 0
     seconds: float = 0.0
     peak_bytes: int = 0
+    kept_policies: list[dict[str, Any]] = attrs.field(factory=list)
+    """For a stream that reviews: each evaluation's stage, step, first record, and the learner's `policy_state`."""
 
     def record(self, seed: int, evaluation: dict[str, list[Any]]) -> None:
         """A column that some evaluations lack is NaN in their rows."""
@@ -40,7 +42,7 @@ class RunState:
 
 def starting_point(job: Job, store: Store) -> tuple[Learner, RunState]:
     seeds = job.setup.seeds
-    for key in _keys_to_resume_from(job):
+    for key in _keys_to_resume_from(job, store):
         try:
             if saved := store.checkpoint(key, seeds):
                 return _restored(job, saved, store.checkpoint_path(key, seeds))
@@ -49,10 +51,11 @@ def starting_point(job: Job, store: Store) -> tuple[Learner, RunState]:
     return job.method.learner(job.setup), RunState({seed: {} for seed in seeds})
 
 
-def _keys_to_resume_from(job: Job) -> Iterator[str]:
+def _keys_to_resume_from(job: Job, store: Store) -> Iterator[str]:
     """Its own, and then those of runs on ever shorter starts of its stream."""
     yield job.key
-    for stages in range(len(job.stream) - 1, 0, -1):
+    shorter = [stages for stages in store.stream_lengths() if stages < len(job.stream)]
+    for stages in sorted(shorter, reverse=True):
         if (key := job.key_after(stages)) is None:
             return
         yield key

@@ -67,21 +67,24 @@ class _Training:
 
     def run(self) -> None:
         job, state = self._job, self._state
+        self._store.note_stream_length(len(job.stream))
         while state.next_stage <= len(job.stream) and self._any_healthy():
             if state.next_stage:
                 self._learn(state.next_stage)
             self._evaluate(state.next_stage, state.step, stage_end=True)
             state.next_stage, state.step, state.evaluated_step = state.next_stage + 1, 0, 0
             if job.stream.open_ended and state.next_stage == len(job.stream) > 1:
+                self._store.note_stream_length(len(job.stream) - 1)
                 self._save(job.key_after(len(job.stream) - 1))
             self._tick(0)
+        records = self._reviewed_records() if job.stream.reviews else state.records
         self._save()
         cells = [
             Cell(
                 seed=seed,
                 status="diverged" if seed in state.failures else "finished",
                 error=state.failures.get(seed, ""),
-                records=state.records[seed],
+                records=records[seed],
                 seconds=state.seconds / len(self._seeds),
                 peak_bytes=state.peak_bytes,
             )
@@ -109,15 +112,19 @@ class _Training:
         probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
         measured = {**scored, **self._learner.measurements(probe)}
         for position, seed in enumerate(self._seeds):
-            if not np.isfinite(scored["return"][position]).all():
+            if "return" in scored and not np.isfinite(scored["return"][position]).all():
                 state.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
+        if job.stream.reviews:
+            first_record = max(len(columns.get("stage", ())) for columns in state.records.values())
+            kept = {"stage": index, "step": step, "first_record": first_record}
+            state.kept_policies.append(kept | {"state": self._learner.policy_state()})
         self._record(measured, stage=index, step=step, stage_end=stage_end)
         if self._loggers:
             self._log(measured, index, step)
 
     def _record(self, measured: Mapping[str, Array], **when: object) -> None:
         """A row for each episode. What was measured once for a seed is repeated in each."""
-        seeds, episodes = shape = measured["return"].shape
+        seeds, episodes = shape = measured["return"].shape if "return" in measured else (len(self._seeds), 1)
         columns: dict[str, Any] = {**when, "episode": range(episodes)}
         columns |= {name: np.reshape(values, (seeds, -1)) for name, values in measured.items()}
         filled = {name: np.full(shape, values) for name, values in columns.items()}
@@ -131,6 +138,25 @@ class _Training:
             means = {name: float(np.mean(values[position])) for name, values in measured.items()}
             for logger in self._loggers:
                 logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
+
+    def _reviewed_records(self) -> dict[int, dict[str, list[Any]]]:
+        """The checkpoint keeps the records without these columns, since a longer stream would give others."""
+        reviewer, reviews = self._job.method.learner(self._job.setup), []
+        for kept in self._state.kept_policies:
+            reviewer.load_policy_state(kept["state"])
+            reviews.append(self._job.stream.review(Policy(self._seeds, reviewer.act)))
+            if self._loggers:
+                self._log(reviews[-1], kept["stage"], kept["step"])
+            self._tick(0)
+        firsts, records = [kept["first_record"] for kept in self._state.kept_policies], {}
+        for position, seed in enumerate(self._seeds):
+            own = self._state.records[seed]
+            review_of_record = np.searchsorted(firsts, np.arange(len(own.get("stage", ()))), "right") - 1
+            added = {
+                name: [float(reviews[number][name][position]) for number in review_of_record] for name in reviews[0]
+            }
+            records[seed] = own | added
+        return records
 
     def _healthy(self) -> list[tuple[int, int]]:
         """Each seed that has not diverged, with its position in the stack."""

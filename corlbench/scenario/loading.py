@@ -1,6 +1,7 @@
 """From a name or a file to a checked scenario."""
 
 import functools
+import glob
 import os
 import re
 import tomllib
@@ -89,7 +90,8 @@ def load(
         scenario = Scenario(origin, file, expand(file, registry, folder), metrics, loggers, table, folder, tuple(files))
         for stream in scenario.streams:
             _check_together(scenario, stream)
-    return scenario
+    metrics |= {name: registry.get("metric", name) for stream in scenario.streams for name in stream.own_metrics}
+    return attrs.evolve(scenario, file=attrs.evolve(file, metrics=tuple(metrics)), metrics=metrics)
 
 
 def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> tuple[dict[str, Any], Path, list[Path]]:
@@ -122,6 +124,10 @@ def _name_from(path: Path) -> str:
 def _paths_in(settings: object) -> Iterator[Path]:
     if isinstance(settings, Path):
         yield settings
+        if "*" in str(settings):
+            yield from map(Path, glob.glob(str(settings), recursive=True))  # noqa: PTH207 - it may be absolute
+        elif settings.is_dir():
+            yield from settings.rglob("*")
     elif isinstance(settings, dict):
         yield from _paths_in([value for key, value in settings.items() if key != "data"])
     elif isinstance(settings, list):
@@ -204,6 +210,7 @@ def _check_together(scenario: Scenario, stream: Stream) -> None:
         if metric.normalised and stream.reference_returns() is None:
             raise InputError(f"metrics: {name} needs normalised scores: give the stream its `reference` returns")
         if columns is not None and (missing := set(metric.needs) - set(columns)):
-            raise InputError(f"metrics: {name} needs the column {min(missing)!r}, which this stream does not record")
+            lack = metric.hint or f"the column {min(missing)!r}, which this stream does not record"
+            raise InputError(f"metrics: {name} needs {lack}")
         if metric.reference not in (None, *strategies):
             raise InputError(f"metrics: {name} compares with the strategy {metric.reference!r}: add it to the run")

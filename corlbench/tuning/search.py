@@ -11,6 +11,7 @@ import attrs
 import pandas as pd
 
 from corlbench import api
+from corlbench.core.stream import Progress
 from corlbench.plugin.registry import Registry
 from corlbench.report.analysis.standings import Standings
 from corlbench.runner.plan.jobs import Plan
@@ -72,6 +73,7 @@ def tune(
 
         def train(trial: Scenario) -> Standings:
             plan = Plan(trial, device, repeats=trials)
+            _require_ranking(plan, report)
             raised = api.train(plan, output.folder, runner, report)
             return Standings(api.gather(plan, output.folder, raised), trial.metrics)
 
@@ -86,6 +88,16 @@ def tune(
         comment += f" of {' and '.join(task.file.name for task in tasks)}"
     output.write_scenario(search.best_pairs(), f"{comment}.")
     return Tuning(output.scenario, search.trials())
+
+
+def _require_ranking(plan: Plan, progress: Progress) -> None:
+    for stream in plan.scenario.streams:
+        if stream.reviews and stream.scored_by != "environment":
+            stream.prepare(progress)
+            if (assessment := stream.assess(progress)) and assessment.doubt:
+                raise InputError(
+                    f"trials cannot be ranked, since the estimates fail their self-test: {assessment.doubt}"
+                )
 
 
 class _Search:

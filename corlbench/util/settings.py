@@ -156,7 +156,7 @@ def _convert_union(options: tuple[Any, ...], value: object) -> Any:
     # Try the option of the value's own shape first, so that its complaint is the one reported.
     ordered = sorted(
         (option for option in options if option is not type(None)),
-        key=lambda option: (typing.get_origin(option) in _LISTS) != isinstance(value, list | tuple),
+        key=lambda option: _shape_of_hint(option) != _shape_of(value),
     )
     complaints = []
     for option in ordered:
@@ -165,6 +165,19 @@ def _convert_union(options: tuple[Any, ...], value: object) -> Any:
         except InputError as complaint:
             complaints.append(complaint)
     raise complaints[0]
+
+
+def _shape_of_hint(hint: Any) -> type | None:
+    origin = typing.get_origin(hint) or hint
+    if origin in _LISTS:
+        return list
+    return dict if origin in (dict, Mapping) or attrs.has(origin) else None
+
+
+def _shape_of(value: object) -> type | None:
+    if isinstance(value, list | tuple):
+        return list
+    return dict if isinstance(value, Mapping) else None
 
 
 def _mismatch(expected: type, value: object) -> InputError:

@@ -1,15 +1,8 @@
 """How well the estimates rank policies whose true return is known: python estimate_ranking.py FOLDER [ENV]..."""
 
-import sys
-from pathlib import Path
-
 import gymnasium as gym
 import numpy as np
 from scipy import stats
-
-import corlbench as cb
-from corlbench.plugin.registry import Registry
-from corlbench.scenario.loading import load
 
 ENVS = ("CartPole-v1", "Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
 
@@ -41,45 +34,25 @@ def logged(name, noise, seed, transitions=20_000):
             rows.append((observation, action, reward, following, terminated, truncated, log_prob))
             observation, over = following, terminated or truncated
     names = ("obs", "action", "reward", "next_obs", "terminated", "truncated", "log_prob")
-    return {"data": dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))}
+    data = dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+    return {"data": data, "clip_actions": name == "Pendulum-v1"}
 
 
 def scenario(env):
-    if env in ENVS[:2]:
+    if env in ("CartPole-v1", "Pendulum-v1"):
         stages = [logged(env, noise, seed) for seed, noise in enumerate((1, 0.4, 1))]
     else:
         behaviours = enumerate(("random", "medium", "random"))
         stages = [{"generate": behaviour, "transitions": 60_000, "seed": seed} for seed, behaviour in behaviours]
-    scaling = {} if env in ENVS[:2] else load(f"dicorl-{env[:-3].lower()}", Registry()).table["scaling"]
+    cautious = {"name": "iql", "inverse_temperature": 0.5}
     return {
         "name": env,
-        "scaling": scaling,
-        "seeds": 3,
-        "algorithms": ["bc", "iql", {"name": "eiql", "value_networks": 10}, "cql" if env == ENVS[0] else "td3bc"],
-        "strategies": ["naive", {"name": "replay", "rank": "return"}, "joint"],
-        "metrics": ["lst", "fqe", *["wis", "ess"] * (env in ENVS[:2])],
+        "seeds": 2,
+        "algorithms": ["bc", "iql", cautious, "cql" if env == "CartPole-v1" else "td3bc"],
+        "strategies": ["naive", {"name": "replay", "rank": "return"}, "return-weighted"],
+        "metrics": ["lst", "estimate"],
         "stream": {"env": env, "stages": stages, "holdout": 0.2},
-        "budget": {"updates_per_stage": 3000, "memory_transitions": 5000},
+        "budget": {"updates_per_stage": 1500, "memory_transitions": 5000},
         "training": {"hidden": [64, 64], "learning_rate": 1e-3, "polyak": 0.01},
         "evaluation": {"episodes": 10},
     }
-
-
-if __name__ == "__main__":
-    for env in sys.argv[2:] or ENVS:
-        records = cb.run(scenario(env), Path(sys.argv[1], env), progress=False).records
-        for stage in (2, 3):
-            rows = records[records["stage"] == stage].groupby(["algorithm", "strategy"]).mean(numeric_only=True)
-            true = rows["return"]
-            ranks = [
-                f"{name} {stats.spearmanr(true, rows[name]).statistic:.2f}" for name in ("fqe", "wis") if name in rows
-            ]
-            picked = f"picks {true[rows['fqe'].idxmax()]:,.0f} of {true.min():,.0f} to {true.max():,.0f}"
-            print(
-                env,
-                f"stage {stage}",
-                *ranks,
-                picked,
-                f"ess {rows['ess'].median():.1f}" if "ess" in rows else "",
-                flush=True,
-            )

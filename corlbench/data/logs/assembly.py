@@ -1,226 +1,169 @@
-"""From named columns to checked episodes."""
+"""From tables to a checked log."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
-import pandas as pd
 
-from corlbench.core.episodes import Array, Episodes, as_floats
-from corlbench.data.logs.columns import Columns
-from corlbench.data.logs.grouping import EpisodeMarkers, label_ranks
-from corlbench.data.logs.log import FieldShapes, Log
-from corlbench.data.logs.raw_table import Deferred, RawTable, require_room
-from corlbench.data.logs.roles import ColumnsByField, assign_roles
-from corlbench.data.logs.times import DATE, read_times
+from corlbench.core.episodes import Array, Episodes
+from corlbench.data.logs.boundaries import Boundaries, find_boundaries
+from corlbench.data.logs.columns import Columns, is_text
+from corlbench.data.logs.labels import label_ranks
+from corlbench.data.logs.log import Log
+from corlbench.data.logs.logged_rows import LoggedRows
+from corlbench.data.logs.options import ReadOptions
+from corlbench.data.logs.raw_table import RawTable
+from corlbench.data.logs.roles import MARKERS, assign_roles
+from corlbench.data.logs.times import DATE, read_time_column
 from corlbench.util.errors import InputError
 
-_CHUNK = 16_384
-"""Rows handled at once where a whole copy would raise the peak of memory."""
-_LARGEST = np.finfo(np.float32).max
 
-
-def assemble(content: Any, mapping: Mapping[str, Any], time_limit: int | None, day_first: bool | None) -> Log:
-    """Make a log of whatever a reader or a Python caller gave."""
-    if isinstance(content, Log):
-        if unmapped := mapping.keys() - {"group"}:
-            raise InputError(f"columns: this format fixes which column is the {min(unmapped)}")
-        return content
-    if isinstance(content, Episodes):
-        content = _episodes_as_columns(content)
-    if isinstance(content, pd.DataFrame):
-        frame = content.reset_index() if any(content.index.names) else content
-        if frame.columns.has_duplicates:
-            raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-        content = dict(frame.items())
-    if not isinstance(content, RawTable | Mapping):
-        raise InputError(f"expected a DataFrame, a dict of arrays or corlbench.Episodes, not {type(content).__name__}")
+def assemble(tables: Sequence[RawTable], options: ReadOptions) -> Log:
+    columns = Columns(tables, options.decimal)
+    unmarked = MARKERS if options.episodes in ("rows", "series") else ()
+    if mapped := [role for role in unmarked if options.columns.get(role)]:
+        raise InputError(f'columns: {mapped[0]}: with episodes = "{options.episodes}", no column marks episodes')
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):  # what is not finite is refused by name
-        table = content if isinstance(content, RawTable) else RawTable(content)
-        return _Assembly(Columns(table), mapping, day_first).log(time_limit)
+        logged = LoggedRows(columns, assign_roles(columns.names, options.columns, unmarked), options.day_first)
+        _refuse_idle_options(logged, options)
+        return _log_of(logged, options)
 
 
-@attrs.frozen(eq=False)
-class _Vector:
-    values: Array
-    blocks: FieldShapes
-    columns: list[str]
-    """The source of each entry."""
+def _refuse_idle_options(logged: LoggedRows, options: ReadOptions) -> None:
+    used = logged.roles.by_role()
+    if options.day_first is not None:
+        dates = (name for role in ("time", "date", "group") for name in used.get(role, ()))
+        if not any(is_text(logged.columns.get(name)) for name in dates):
+            raise InputError("day_first: it has no column of dates in text")
+    if options.decimal is not None and not logged.columns.read_text:
+        raise InputError("decimal: its numbers are not text")
+    if options.ids_restart is not None and logged.ids is None:
+        raise InputError("ids_restart: it has no column of episode ids")
+    if options.row_order == "time" and logged.times is None:
+        raise InputError("row_order: it has no column of times")
+    if strays := set(used.get("category", ())) - {*used["observation"], *used["action"]}:
+        raise InputError(f"columns: category: {min(strays)!r} is not part of the observation or the action")
 
 
-class _Assembly:
-    def __init__(self, cells: Columns, mapping: Mapping[str, Any], day_first: bool | None) -> None:
-        self._cells, self._day_first = cells, day_first
-        self._roles = roles = assign_roles(list(cells.columns), mapping)
-        self._used = roles.columns()
-        columns = [cells.columns[name] for names in self._used.values() for name in names]
-        require_room(sum(column.size for column in columns if isinstance(column, Deferred)))
-        self._vectors = {role: self._vector(parts) for role, parts in roles.vectors.items()}
-        self._rewards = as_floats(cells.scalars(roles.single["reward"]))
-        self._closing = np.isnan(self._rewards)
-        self._closing[self._closing] = np.isnan(self._vectors["action"].values[self._closing]).all(1)
-        self._times, self._dated = None, False
-        if "time" in roles.single:
-            self._times, self._dated = read_times(cells, roles.single["time"], day_first)
-        self._markers = EpisodeMarkers(cells, roles.single, self._closing, self._times)
-        self._notes: list[str] = []
+def _log_of(logged: LoggedRows, options: ReadOptions) -> Log:
+    boundaries = find_boundaries(logged, options)
+    first_gap = _check_numbers(logged, boundaries)
+    episodes, step_rows, notes = _episodes_of(logged, boundaries)
+    episodes = attrs.evolve(episodes, log_probs=_log_probs(logged, step_rows))
+    if isinstance(options.episodes, int):
+        episodes = episodes.cut(options.episodes)
+    first_rows, times, used = step_rows[episodes.starts], logged.times, logged.roles.by_role()
+    return Log(
+        episodes=attrs.evolve(episodes, times=None if times is None else times.values[first_rows]),
+        observations=logged.observations.fields,
+        actions=logged.actions.fields,
+        observation_columns=tuple(logged.observations.columns),
+        action_columns=tuple(logged.actions.columns),
+        first_gap=first_gap,
+        keyed=logged.roles.keyed,
+        dated=times is not None and times.dated,
+        utc_offsets=None if times is None or times.utc_offsets is None else times.utc_offsets[first_rows],
+        groups=_groups(logged, first_rows, options.day_first),
+        columns=used | {"unused": [n for n in logged.columns.names if not any(n in own for own in used.values())]},
+        notes=boundaries.notes + notes,
+    )
 
-    def log(self, time_limit: int | None) -> Log:
-        observed, log_probs = self._vectors["observation"], self._log_probs()
-        self._require_finite(observed.values, observed.columns, skipped=False)
-        self._require_finite(self._rewards[:, None], [self._roles.single["reward"]], self._closing)
-        for vector in (vector for role, vector in self._vectors.items() if role != "observation"):
-            self._require_finite(vector.values, vector.columns, self._closing)
-        grouping = self._markers.group(time_limit)
-        rows, last, terminated = grouping.rows, grouping.last, grouping.terminated
-        closing = self._closing[rows]
-        following = self._following(rows, last, closing)
-        # A last row with an action is a transition if its outcome is known, or does not matter.
-        extended = last & ~closing & (terminated | (following is not None))
-        is_step = ~last | extended
-        ends = np.flatnonzero(last)
-        firsts = np.append(0, ends[:-1] + 1)
-        lengths = ends - firsts + extended[ends]
-        kept = lengths > 0
-        self._note_losses(~is_step[ends] & ~closing[ends], kept)
-        copies = np.where(extended, 2, 1)
-        copies[ends[~kept]] = 0
-        observations = observed.values[np.repeat(rows, copies)]
-        firsts, ends, lengths = firsts[kept], ends[kept], lengths[kept]
-        if following is not None:
-            finals = np.cumsum(lengths + 1) - 1
-            observations[finals[extended[ends]]] = following[rows[ends[extended[ends]]]]
-        trailing = np.where(is_step[ends] | closing[ends], 0, self._rewards[rows[ends]])
-        steps = rows[is_step]
-        episodes = Episodes(
-            observations=observations,
-            actions=self._vectors["action"].values[steps],
-            rewards=self._rewards[steps],
-            lengths=lengths,
-            terminated=terminated[firsts + lengths - 1],
-            log_probs=None if log_probs is None else log_probs[steps],
-            times=None if self._times is None else self._times[rows[firsts]],
-            trailing_rewards=trailing if trailing.any() else None,
+
+def _check_numbers(logged: LoggedRows, boundaries: Boundaries) -> str:
+    """Return the place of the first missing reading."""
+    kept = np.zeros(len(logged), bool)
+    kept[boundaries.rows] = True
+    acting = kept & ~logged.closing
+    seen, following, actions = logged.observations, logged.next_observations, logged.actions
+    first_gap = logged.require_numbers(seen.values, seen.source_of, kept, allow_blanks=True)
+    logged.require_numbers(logged.rewards[:, None], lambda _: logged.roles.listed["reward"][0], acting)
+    logged.require_numbers(actions.values, actions.source_of, acting)
+    if following is not None:
+        acting[boundaries.rows[boundaries.terminated]] = False  # what follows a terminal step does not matter
+        gap = logged.require_numbers(following.values, following.source_of, acting, allow_blanks=True)
+        first_gap = first_gap or gap
+    return first_gap
+
+
+def _episodes_of(logged: LoggedRows, boundaries: Boundaries) -> tuple[Episodes, Array, list[str]]:
+    """The episodes, the table's row for each of their steps, and notes on what was left out."""
+    rows, ends = boundaries.rows, np.flatnonzero(boundaries.last)
+    row_counts, has_action = np.diff(ends, prepend=-1), ~logged.closing[rows[ends]]
+    # An episode's last row is a step if its outcome is logged, or does not matter. Otherwise it only gives
+    # the last observation.
+    ends_in_step = has_action & (boundaries.terminated[ends] | (logged.next_observations is not None))
+    lengths = row_counts - 1 + ends_in_step
+    kept, outcome_unknown = lengths > 0, has_action & ~ends_in_step
+    notes = _notes_on_losses(outcome_unknown, kept)
+
+    copies = np.ones(len(rows), np.int64)
+    copies[ends] = np.where(kept, 1 + ends_in_step, 0)  # a second copy holds the place of the outcome
+    observations = logged.observations.values[np.repeat(rows, copies)]
+    if logged.next_observations is not None:
+        outcome_places = np.cumsum(copies)[ends[ends_in_step]] - 1
+        outcomes = logged.next_observations.values[rows[ends[ends_in_step]]]
+        not_needed = ~np.isfinite(outcomes) & boundaries.terminated[ends[ends_in_step], None]
+        observations[outcome_places] = np.where(not_needed, observations[outcome_places], outcomes)
+
+    is_step = ~boundaries.last
+    is_step[ends] = ends_in_step
+    step_rows = rows[is_step]
+    trailing = np.where(outcome_unknown, logged.rewards[rows[ends]], 0)[kept]
+    last_steps = np.cumsum(lengths[kept]) - 1
+    episodes = Episodes(
+        observations=observations,
+        actions=logged.actions.values[step_rows],
+        rewards=logged.rewards[step_rows],
+        lengths=lengths[kept],
+        terminated=boundaries.terminated[is_step][last_steps],
+        trailing_rewards=trailing if trailing.any() else None,
+    )
+    return episodes, step_rows, notes
+
+
+def _notes_on_losses(outcome_unknown: Array, kept: Array) -> list[str]:
+    if not kept.any():
+        raise InputError(
+            "it holds no transition: each episode has one row, no next observation and no end. "
+            'If each row is a decision of its own, set episodes = "rows" (--episodes)'
         )
-        used = {name for names in self._used.values() for name in names}
-        return Log(
-            episodes=episodes,
-            observations=observed.blocks,
-            actions=self._vectors["action"].blocks,
-            keyed=self._roles.keyed,
-            dated=self._dated,
-            groups=self._groups(rows[firsts]),
-            columns=self._used | {"unused": [name for name in self._cells.columns if name not in used]},
-            notes=self._notes,
+    notes = []
+    if count := (outcome_unknown & kept).sum():
+        notes.append(
+            f"{count:,} episodes stop without a terminal state or a last observation. The last row of each gives "
+            "its last observation and counts towards its return, but is not a transition."
         )
-
-    def _vector(self, parts: ColumnsByField) -> _Vector:
-        blocks: FieldShapes = {}
-        pieces, columns = [], []
-        for key, names in parts.items():
-            loaded = [as_floats(self._cells.numbers(name)) for name in names]
-            widths = [math.prod(values.shape[1:]) for values in loaded]
-            blocks[key] = list(loaded[0].shape[1:]) if len(loaded) == 1 else [sum(widths)]
-            pieces += [values.reshape(len(values), -1) for values in loaded]
-            columns += [name for name, width in zip(names, widths, strict=True) for _ in range(width)]
-        if not columns:
-            raise InputError(f"{names[0]!r} holds no numbers")
-        if len(pieces) == 1:
-            return _Vector(pieces[0], blocks, columns)
-        joined = np.empty((len(pieces[0]), len(columns)), np.result_type(*{piece.dtype for piece in pieces}))
-        for start in range(0, len(joined), _CHUNK):  # whole columns would pass through the cache once each
-            np.concatenate([piece[start : start + _CHUNK] for piece in pieces], 1, out=joined[start : start + _CHUNK])
-        return _Vector(joined, blocks, columns)
-
-    def _require_finite(self, values: Array, columns: list[str], skipped: Array | bool) -> None:
-        if values.min() >= -_LARGEST and values.max() <= _LARGEST:
-            return
-        usable = np.abs(values) <= _LARGEST
-        if (faulty := ~(usable.all(1) | skipped)).any():
-            row = int(faulty.argmax())
-            entry = usable[row].argmin()
-            cause = "it is empty or NaN" if np.isnan(values[row, entry]) else "it is infinite, or too large for float32"
-            raise self._markers.fault(row, cause, columns[entry])
-
-    def _log_probs(self) -> Array | None:
-        name = self._roles.single.get("log_prob") or self._roles.single.get("prob")
-        if name is None or np.isnan(values := self._cells.scalars(name).astype(np.float32)).all():
-            return None
-        if "log_prob" not in self._roles.single:
-            if (values <= 0).any():
-                row = int((values <= 0).argmax())
-                raise self._markers.fault(row, f"a probability must be above 0, not {values[row]:g}", name)
-            values = np.log(values)
-        self._require_finite(values[:, None], [name], self._closing)
-        return values
-
-    def _following(self, rows: Array, last: Array, closing: Array) -> Array | None:
-        """The next observations, if logged. Where one is not the next row's observation, `last` gains a cut."""
-        if "next_observation" not in self._vectors:
-            return None
-        now, then = self._vectors["observation"], self._vectors["next_observation"]
-        if now.values.shape != then.values.shape or (now.blocks.keys() == then.blocks.keys()) != (
-            list(now.blocks) == list(then.blocks)
-        ):
-            raise InputError(f"the next observations ({', '.join(then.columns[:9])}) do not match the observations")
-        joined, cuts = np.flatnonzero(~last & ~closing), 0
-        for start in range(0, len(joined), _CHUNK):
-            positions = joined[start : start + _CHUNK]
-            said, seen = then.values[rows[positions]], now.values[rows[positions + 1]]
-            if not np.array_equal(said, seen):
-                broken = positions[~_alike(said, seen)]
-                last[broken], cuts = True, cuts + len(broken)
-        if cuts:
-            self._notes.append(
-                f"At {cuts:,} steps the next observation is not that of the next row, so the episode is cut there."
-            )
-        return then.values
-
-    def _note_losses(self, open_ended: Array, kept: Array) -> None:
-        if not kept.any():
-            raise InputError("it holds no transition: each episode has one row, no next observation and no end")
-        if count := (open_ended & kept).sum():
-            self._notes.append(
-                f"{count:,} episodes stop without a terminal state or a last observation. The last row of each gives "
-                "its last observation and counts towards its return, but is not a transition."
-            )
-        if count := (~kept).sum():
-            self._notes.append(f"{count:,} episodes of a single row hold no transition, and are left out.")
-
-    def _groups(self, first_rows: Array) -> Array | None:
-        if (name := self._roles.single.get("group")) is None:
-            return None
-        labels, codes = self._cells.labels(name)
-        if isinstance(labels[0], str):
-            merged = np.unique([label.casefold() for label in labels], return_index=True, return_inverse=True)
-            labels, codes = [labels[number] for number in merged[1]], merged[2][codes]
-            if all(map(DATE.match, labels)):
-                return np.unique(read_times(self._cells, name, self._day_first)[0][first_rows], False, True)[1]
-        appearance = np.full(len(labels), len(first_rows))
-        np.minimum.at(appearance, codes[first_rows], np.arange(len(first_rows)))
-        return label_ranks(labels, appearance)[codes[first_rows]]
+    if count := (~kept).sum():
+        notes.append(f"{count:,} episodes of a single row hold no transition, and are left out.")
+    return notes
 
 
-def _alike(first: Array, second: Array) -> Array:
-    """For each row, whether the two differ by no more than rounding, in whatever units they are."""
-    rounding = max(np.finfo(values.dtype).eps for values in (first, second)) * np.abs(second)
-    return (np.abs(first - second) <= 1e-4 * np.ptp(second, axis=0) + rounding).all(1)
+def _log_probs(logged: LoggedRows, step_rows: Array) -> Array | None:
+    name = logged.roles.single("log_prob") or logged.roles.single("prob")
+    if name is None or np.isnan(values := logged.columns.scalars(name).astype(np.float32)).all():
+        return None
+    is_step = np.zeros(len(logged), bool)
+    is_step[step_rows] = True
+    if "log_prob" not in logged.roles.listed:
+        if (impossible := is_step & (values <= 0)).any():
+            row = int(impossible.argmax())
+            raise logged.fault(row, f"a probability must be above 0, not {values[row]:g}", name)
+        values = np.log(values)
+    logged.require_numbers(values[:, None], lambda _: name, is_step)
+    return values[step_rows]
 
 
-def _episodes_as_columns(episodes: Episodes) -> dict[str, Any]:
-    """A row for each observation, so that episodes made by hand get the checks that a table does."""
-    given = {name: np.asarray(array) for name, array in episodes.arrays().items()}
-    lengths = given["lengths"]
-    expected = dict.fromkeys(("actions", "rewards", "log_probs"), lengths.sum())
-    expected["observations"] = lengths.sum() + len(lengths)
-    for name, array in given.items():
-        if len(array) != (count := expected.get(name, len(lengths))):
-            raise InputError(f"{len(lengths):,} episodes of these lengths need {count:,} {name}, not {len(array):,}")
-    numbers = np.repeat(np.arange(len(lengths)), lengths + 1)
-    columns = {"episode": numbers, "observations": given["observations"]}
-    columns["terminated"] = given["terminated"][numbers] & np.append(np.diff(numbers) > 0, True)
-    for name in given.keys() & {"actions", "rewards", "log_probs"}:
-        columns[name] = np.insert(as_floats(given[name]), np.cumsum(lengths), np.nan, axis=0)
-    return columns | ({"time": given["times"][numbers]} if "times" in given else {})
+def _groups(logged: LoggedRows, first_rows: Array, day_first: bool | None) -> Array | None:
+    """For each episode, the rank of its value in the column that a split goes by."""
+    if (name := logged.roles.single("group")) is None:
+        return None
+    labels, codes = logged.columns.labels(name)
+    if isinstance(labels[0], str):
+        if all(map(DATE.match, labels)):
+            dates = read_time_column(logged.columns, name, day_first).values[first_rows]
+            return np.unique(dates, return_inverse=True)[1]
+        _, firsts, merged = np.unique([label.casefold() for label in labels], return_index=True, return_inverse=True)
+        labels, codes = [labels[number] for number in firsts], merged[codes]
+    appearance = np.full(len(labels), len(first_rows))
+    np.minimum.at(appearance, codes[first_rows], np.arange(len(first_rows)))
+    return label_ranks(labels, appearance)[codes[first_rows]]

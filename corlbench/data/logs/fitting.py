@@ -1,9 +1,9 @@
-"""Holding logs against a stream's spaces, and finding those spaces where no environment gives them."""
+"""Holding a log against a stream's spaces, and giving its episodes as a learner gets them."""
 
-import functools
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import gymnasium as gym
@@ -14,90 +14,74 @@ from corlbench.core.spaces import (
     Space,
     deserialise_space,
     encode,
-    float_type,
     key_name,
     leaves,
     one_hot_ranges,
-    serialise_space,
     split_rows,
 )
 from corlbench.core.stream import Spec
-from corlbench.data.logs.log import FieldShapes, Log
-from corlbench.data.logs.roles import numbered, words
+from corlbench.data.logs.declared import entries_of
+from corlbench.data.logs.encoding import Encoding
+from corlbench.data.logs.log import Column, Log
+from corlbench.data.logs.roles import numbered, squashed, words
 from corlbench.util.errors import InputError
 
-MAX_INFERRED_ACTIONS = 100
 _OVERSHOOT = 0.05
 """How far beyond its bounds, as a share of their span, an action may lie without counting as outside."""
 _MOST_OUTSIDE = 0.1
 
 
-def complete_spec(logs: Sequence[Log], known: Spec | None, actions: Space | None = None) -> Spec:
-    """The spaces of a stream of logs. What neither an environment nor the user states comes from the logs."""
-    if known is None:
-        declared = None if logs[0].spaces is None else deserialise_space(logs[0].spaces[1])
-        spec = Spec(_observation_space(logs[0]), actions or declared or _suggested_actions(logs))
-    else:
-        spec = attrs.evolve(known, action_space=actions or known.action_space)
-    limits, first = spec.action_space, logs[0].episodes.actions
-    if not isinstance(limits, gym.spaces.Box) or limits.is_bounded() or first.shape[1] != spec.action_size:
-        return spec
-    # Later stages have no say, so that appending one leaves the earlier ones as they were.
-    least, most = (
-        extreme.reshape(limits.shape).clip(limits.low, limits.high) for extreme in (first.min(0), first.max(0))
-    )
-    low = np.where(limits.bounded_below, limits.low, least)
-    high = np.where(limits.bounded_above, limits.high, most)
-    return attrs.evolve(spec, action_space=box_between(low, high), action_limits=limits)
-
-
-def box_between(low: Array, high: Array) -> gym.spaces.Box:
-    """Of float32, unless that could not tell its values apart."""
-    centre = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 0))
-    span = high - low
-    dtype = float_type(centre, np.where(np.isfinite(span) & (span > 0), span, 1))
-    return gym.spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
-
-
-def _observation_space(log: Log) -> Space:
-    if log.spaces is not None:
-        return deserialise_space(log.spaces[0])
-    rows = log.episodes.observations
-    unbounded = functools.partial(gym.spaces.Box, -np.inf, np.inf, dtype=rows.dtype.type)
-    boxes = {name: unbounded(shape or [1]) for name, shape in log.observations.items()}
-    if log.keyed:
-        return gym.spaces.Dict(list(boxes.items()))
-    return boxes.get("") or unbounded(rows.shape[1:])
-
-
-def _suggested_actions(logs: Sequence[Log]) -> Space:
-    """Discrete for one column of a few whole numbers, and otherwise an unbounded Box."""
-    first = logs[0].episodes.actions
-    stages = [log.episodes.actions for log in logs]
-    if first.shape[1] == 1 and all((actions % 1 == 0).all() for actions in stages):
-        low, high = int(min(map(np.min, stages))), int(max(map(np.max, stages)))
-        if high - low < MAX_INFERRED_ACTIONS:
-            return gym.spaces.Discrete(high - low + 1, start=low)
-    return gym.spaces.Box(-np.inf, np.inf, first.shape[1:], first.dtype.type)
-
-
 def aligned(log: Log, first: Log) -> Log:
-    """The log with its named columns in the order that they have in the stream's first log."""
-    episodes, blocks = log.episodes.arrays(), {"observations": log.observations, "actions": log.actions}
-    for what, wanted in {"observations": first.observations, "actions": first.actions}.items():
-        own = blocks[what]
-        if "" in own or "" in wanted or list(own) == list(wanted):
-            continue
-        if own.keys() != wanted.keys():
-            raise InputError(f"its {what} are {', '.join(own)}, but the first stage's are {', '.join(wanted)}")
-        episodes[what] = episodes[what][:, _entries(own, list(wanted))]
-        blocks[what] = {name: own[name] for name in wanted}
-    return attrs.evolve(log, episodes=Episodes(**episodes), **blocks)  # type: ignore[arg-type]
+    """The log with its columns in the order that they have in the stream's first log."""
+    for what in ("observation", "action"):
+        own, wanted = getattr(log, f"{what}_columns"), getattr(first, f"{what}_columns")
+        own_fields, wanted_fields = getattr(log, f"{what}s"), getattr(first, f"{what}s")
+        by_name = {squashed(column.name): column for column in own}
+        names = [squashed(column.name) for column in wanted]
+        if own and sorted(by_name) == sorted(names):
+            entries = entries_of({name: list(column.shape) for name, column in by_name.items()}, names)
+            columns = tuple(by_name[name] for name in names)
+        elif "" in own_fields or "" in wanted_fields:  # nothing says which is which but their order
+            entries, columns = None, own
+        elif own_fields.keys() == wanted_fields.keys():
+            entries = entries_of(own_fields, list(wanted_fields))
+            columns = (
+                tuple(own[list(own_fields).index(name)] for name in wanted_fields)
+                if len(own) == len(own_fields)
+                else ()
+            )
+        else:
+            raise InputError(
+                f"its {what}s are {', '.join(own_fields)}, but the first stage's are {', '.join(wanted_fields)}"
+            )
+        if entries is not None and entries != sorted(entries):
+            changes: dict[str, Any] = {f"{what}s": getattr(log.episodes, f"{what}s")[:, entries]}
+            log = attrs.evolve(log, episodes=attrs.evolve(log.episodes, **changes))
+            changes = {f"{what}s": wanted_fields, f"{what}_columns": columns}
+            log = attrs.evolve(log, **changes)
+    _require_same_kinds(log, first)
+    return log
 
 
-def _entries(blocks: FieldShapes, names: Sequence[str]) -> list[int]:
-    ends = dict(zip(blocks, np.cumsum([math.prod(shape) for shape in blocks.values()]), strict=True))
-    return [entry for name in names for entry in range(ends[name] - math.prod(blocks[name]), ends[name])]
+def _require_same_kinds(log: Log, first: Log) -> None:
+    """Where there are categories or gaps, each column is treated in its own way."""
+    own, wanted = log.observation_columns, first.observation_columns
+    if not (log.first_gap or first.first_gap or any(column.categories for column in (*own, *wanted))):
+        return
+    if [column.size for column in own] != [column.size for column in wanted]:
+        names, theirs = (", ".join(column.name for column in columns) for columns in (own, wanted))
+        raise InputError(f"its observations are {names}, but the first stage's are {theirs}")
+    for place, (column, other) in enumerate(zip(own, wanted, strict=True)):
+        holder = first if column.categories else log
+        entry = sum(earlier.size for earlier in own[:place])
+        if (
+            bool(column.categories) != bool(other.categories)
+            and not np.isnan(holder.episodes.observations[:, entry]).all()
+        ):
+            raise InputError(
+                f"{column.name!r} holds numbers in one stage and categories in another. "
+                f"If they are all categories, say so with `columns` (--column category={column.name})"
+            )
 
 
 def observation_rows(log: Log, space: Space, whose: str) -> Array:
@@ -105,11 +89,11 @@ def observation_rows(log: Log, space: Space, whose: str) -> Array:
     observations, parts = log.episodes.observations, list(leaves(space))
     if parts[0][0] == ():
         if log.keyed:
-            raise InputError(f"its observations have the parts {', '.join(log.observations)}, but {whose} are {space}")
+            raise InputError(f"its observations have the keys {', '.join(log.observations)}, but {whose} are {space}")
         _checked(observations, log.observations.get(""), space, "observations", whose)
         return observations.reshape(-1, *space.shape) if isinstance(space, gym.spaces.Box) else observations
     if "" not in log.observations:
-        pieces = [observations[:, _entries(log.observations, _names_for(key_name(k), log, whose))] for k, _ in parts]
+        pieces = [observations[:, entries_of(log.observations, _names_for(key_name(k), log, whose))] for k, _ in parts]
     elif isinstance(space, gym.spaces.Dict) and len(parts) > 1:  # Gymnasium sorts keys, and loggers may not
         raise InputError(f"{whose} observations have keys: name the columns obs_{key_name(parts[0][0])}_0 and so on")
     else:
@@ -120,7 +104,7 @@ def observation_rows(log: Log, space: Space, whose: str) -> Array:
 
 
 def _names_for(key: str, log: Log, whose: str) -> list[str]:
-    """The part that has the key's name, or the numbered columns that do."""
+    """The field that has the key's name, or the numbered columns that do."""
     whole = [name for name in log.observations if words(name) == words(key)]
     entrywise = [name for name in log.observations if re.fullmatch(rf"{re.escape(words(key))}_?\d+", words(name))]
     if not whole + entrywise:
@@ -177,13 +161,32 @@ def share_outside(actions: Array, spec: Spec) -> float:
     return float(((rows < limits.low.ravel() - margin) | (rows > limits.high.ravel() + margin)).any(1).mean())
 
 
-def fitted(log: Log, spec: Spec, whose: str, clip_actions: bool = False) -> Episodes:
+def require_numbers(columns: Sequence[Column], whose: str) -> None:
+    for column in columns:
+        if column.categories:
+            raise InputError(f"column {column.name!r}: {column.categories[0]!r} is not a number, as {whose} are")
+
+
+def require_no_gaps(log: Log, whose: str) -> None:
+    if log.first_gap:
+        raise InputError(f"{log.first_gap}: it is empty or NaN, and {whose} observations have no gaps")
+
+
+def fitted(log: Log, spec: Spec, whose: str, encoding: Encoding | None = None, clip_actions: bool = False) -> Episodes:
     """The episodes as a learner gets them. `whose` names the owner of the spaces in errors."""
-    observations = encode(spec.observation_space, observation_rows(log, spec.observation_space, whose))
-    actions = fitted_actions(log, spec, whose, clip_actions)
+    encoding = encoding or Encoding()
+    readings, choices, space = encoding.readings, encoding.choices, spec.observation_space
+    if readings is None or readings.changes_nothing:
+        require_no_gaps(log, whose)
+        require_numbers(log.observation_columns, whose)
+        observations = encode(space, observation_rows(log, space, whose))
+    else:
+        observations = readings.rows_of(log)
+    if clip_actions and not isinstance(spec.action_space, gym.spaces.Box):
+        raise InputError("clip_actions: its actions come from a list, and have no bounds to clip to")
+    if choices is not None and choices.combinations:
+        actions = choices.actions_of(log)
+    else:
+        require_numbers(log.action_columns, whose)
+        actions = fitted_actions(log, spec, whose, clip_actions)
     return attrs.evolve(log.episodes, observations=observations, actions=actions)
-
-
-def describe_spaces(spec: Spec) -> list[str]:
-    """The observation and action spaces as text for a stream's identity. Guessed bounds are left out: they may grow."""
-    return [serialise_space(spec.observation_space), serialise_space(spec.action_limits or spec.action_space)]

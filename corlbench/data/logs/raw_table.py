@@ -20,6 +20,8 @@ class Deferred:
     size: int
     """How many numbers the file says that it holds."""
     load: Callable[[], Any]
+    rows: int | None = None
+    """Needed only in a format whose columns can differ in length."""
 
 
 @attrs.frozen(eq=False)
@@ -29,6 +31,10 @@ class RawTable:
     columns: Mapping[str, Any]
     lines: Array | None = None
     """Each row's line in a text file, for errors."""
+    dots_may_group: bool = False
+    """Whether 1.234 may be a thousand, as in text that commas do not separate."""
+    file: str = ""
+    """Its name in errors, where a log has several files."""
 
 
 def require_room(numbers: float) -> None:

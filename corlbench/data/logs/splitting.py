@@ -48,12 +48,14 @@ class Split:
         times = log.episodes.times
         if times is None:
             raise InputError("split: it has no time column. Name one `time`, or map it with `columns`")
+        if isinstance(self.time, str) and not log.dated:
+            raise InputError(f"split: its times are not dates, so give a number in their unit, not {self.time!r}")
         if len(times) > 1 and not log.dated and np.ptp(times) == 0:
             raise InputError(f"split: every episode begins at the time {times[0]:g}, so the clock restarts in each")
         if not isinstance(self.time, str):
             return (times - times.min()) // self.time
-        if not log.dated:
-            raise InputError(f"split: its times are not dates, so give a number in their unit, not {self.time!r}")
+        if log.utc_offsets is not None:  # days begin at the log's own midnight
+            times = times + log.utc_offsets
         count, unit, calendar = _period(self.time)
         if unit == "month":
             months = times.astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)

@@ -3,9 +3,9 @@
 import functools
 import re
 import warnings
-from collections.abc import Callable
 from typing import Any
 
+import attrs
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,32 +14,84 @@ from pandas.tseries.api import guess_datetime_format
 
 from corlbench.core.episodes import Array
 from corlbench.data.logs.columns import Columns, is_text
-from corlbench.util.errors import InputError
+from corlbench.data.logs.numbers import Fault, first_row
 
 _YEAR_LAST = r"^(?P<first>\d{1,2})(?P<mark>[-/.]) ?(?P<second>\d{1,2})[-/.] ?(?P<year>\d{4}|\d{2})\b"
 DATE = re.compile(r"\d+[-/.] ?\d+[-/.] ?\d+|(\d\d?[ -][A-Za-z]{3,9}|[A-Za-z]{3,9}\.? \d\d?,?)[ -]\d{2,4}\b")
 """What tells a label that is a date from one such as "week 3"."""
+_NUMBER = r"^[-+]?\d*[.,]?\d*([eE][-+]?\d+)?$"
+_CLOCK = r"^\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AaPp][Mm]|Z|[-+]\d\d:?\d\d)?$"
+_ZONE = r":\d\d(?:[.,]\d+)? ?(?:(?:UTC|GMT)?(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?|Z|UTC|GMT)$"
 _YEAR_2000, _YEAR_2100 = 946_684_800, 4_102_444_800
+DAY = 86_400
 
-Fault = Callable[[int, str], InputError]
+
+@attrs.frozen(eq=False)
+class Times:
+    column: str
+    values: Array
+    dated: bool = False
+    """Whether they are seconds since 1970. Dates with no zone count as UTC."""
+    absolute: bool = False
+    """Whether a change of the clocks cannot have set them back."""
+    utc_offsets: Array | None = None
 
 
-def read_times(cells: Columns, name: str, day_first: bool | None) -> tuple[Array, bool]:
-    """Each row's time, and whether these are dates. Dates are seconds since 1970; those with no zone count as UTC."""
-    values, fault = cells.get(name), functools.partial(cells.fault, name)
-    if is_text(values) and not pc.all(pc.match_substring_regex(values, r"^[-+]?\d*[.,]?\d*([eE][-+]?\d+)?$")).as_py():
-        times, dated = _from_text(values, day_first, fault), True
-    elif isinstance(values, pa.Array) and (pa.types.is_timestamp(values.type) or pa.types.is_date(values.type)):
-        times, dated = _seconds(pd.to_datetime(values.to_pandas(), utc=True)), True
+def read_times(columns: Columns, time: str | None, date: str | None, day_first: bool | None) -> Times | None:
+    """From a column of times, one of dates, or a date beside a time of day."""
+    if time is None:
+        return None if date is None else read_time_column(columns, date, day_first)
+    values = _as_text_if_clock(columns.single_values(time))
+    if values.null_count:
+        raise columns.fault(time, first_row(values.is_null()) or 0, "it has no time")
+    if not (is_text(values) and _all_match(values, _CLOCK)):
+        return read_time_column(columns, time, day_first)
+    on_first_day = pc.replace_substring_regex(values, "^(.)", r"1970-01-01 \1")
+    clock = _checked(_from_text(time, on_first_day, None, functools.partial(columns.fault, time)), values, columns)
+    if date is None:
+        return attrs.evolve(clock, dated=False, absolute=False)
+    days = read_time_column(columns, date, day_first)
+    if not days.dated:
+        raise columns.fault(date, 0, "it is not a date")
+    return attrs.evolve(clock, values=days.values // DAY * DAY + clock.values)
+
+
+def read_time_column(columns: Columns, name: str, day_first: bool | None) -> Times:
+    values, fault = columns.single_values(name), functools.partial(columns.fault, name)
+    if is_text(values) and not _all_match(values, _NUMBER):
+        times = _from_text(name, values, day_first, fault)
+    elif pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        times = _from_timestamps(name, values)
     else:
-        if isinstance(values, pa.Array) and pa.types.is_duration(values.type):
-            values = values.to_pandas().dt.total_seconds().to_numpy()
-        times, dated = _from_numbers(cells.as_numbers(values, fault).reshape(len(values)).astype(np.float64))
-    if not np.isfinite(times).all():
-        row = int(np.isfinite(times).argmin())
-        shown = values[row].as_py() if is_text(values) else None
-        raise fault(row, f"{shown!r} is not a date or a time" if shown else "it has no time")
-    return times, dated
+        numbers = values.to_pandas().dt.total_seconds().to_numpy() if pa.types.is_duration(values.type) else values
+        seconds, dated = _from_numbers(columns.as_numbers(numbers, fault).astype(np.float64))
+        times = Times(name, seconds, dated, absolute=dated)
+    return _checked(times, values, columns)
+
+
+def _checked(times: Times, given: Any, columns: Columns) -> Times:
+    if not np.isfinite(times.values).all():
+        row = int(np.isfinite(times.values).argmin())
+        shown = given[row].as_py() if is_text(given) else None
+        raise columns.fault(times.column, row, f"{shown!r} is not a date or a time" if shown else "it has no time")
+    return times
+
+
+def _as_text_if_clock(values: Any) -> Any:
+    return values.cast(pa.large_string()) if pa.types.is_time(values.type) else values
+
+
+def _all_match(text: Any, pattern: str) -> bool:
+    """The first rows usually settle it."""
+    return all(pc.all(pc.match_substring_regex(rows, pattern), min_count=0).as_py() for rows in (text[:100], text))
+
+
+def _from_timestamps(name: str, values: Any) -> Times:
+    seconds = _seconds(pd.to_datetime(values.to_pandas(), utc=True))
+    if getattr(values.type, "tz", None) is None:
+        return Times(name, seconds, dated=True)
+    local = _seconds(pd.to_datetime(values.to_pandas().dt.tz_localize(None), utc=True))
+    return Times(name, seconds, dated=True, absolute=True, utc_offsets=(local - seconds).round())
 
 
 def _seconds(dates: Any) -> Array:
@@ -60,7 +112,10 @@ def _from_numbers(numbers: Array) -> tuple[Array, bool]:
     return numbers, False
 
 
-def _from_text(text: Any, day_first: bool | None, fault: Fault) -> Array:
+def _from_text(name: str, text: Any, day_first: bool | None, fault: Fault) -> Times:
+    if (partial := first_row(pc.invert(pc.match_substring_regex(text, rf"\d{{4}}|{DATE.pattern}")))) is not None:
+        # pandas would take what is missing from today's date.
+        raise fault(partial, f"{text[partial].as_py()!r} is not a date or a time")
     year_last = pc.extract_regex(text, _YEAR_LAST)
     if year_last.null_count < len(text):
         day_first = _is_day_first(text, year_last, fault) if day_first is None else day_first
@@ -74,7 +129,19 @@ def _from_text(text: Any, day_first: bool | None, fault: Fault) -> Array:
         for form in ("ISO8601", guess_datetime_format(spellings[0]) or "mixed", "mixed"):
             left = np.flatnonzero(np.isnan(seconds[:-1]))
             seconds[left] = _seconds(pd.to_datetime(spellings[left], format=form, utc=True, errors="coerce"))
-    return seconds[encoded.indices.fill_null(-1).to_numpy()]
+    codes = encoded.indices.fill_null(-1).to_numpy()
+    if not _all_match(encoded.dictionary, _ZONE):
+        return Times(name, seconds[codes], dated=True)
+    offsets = np.append(_utc_offsets(encoded.dictionary), 0)
+    return Times(name, seconds[codes], dated=True, absolute=True, utc_offsets=offsets[codes])
+
+
+def _utc_offsets(text: Any) -> Array:
+    zones = pc.extract_regex(text, _ZONE)
+    hours, minutes = (
+        pc.utf8_lpad(zones.field(part), 2, "0").cast(pa.int32()).to_numpy() for part in ("hours", "minutes")
+    )
+    return np.where(pc.equal(zones.field("sign"), "-"), -60, 60) * (60 * hours + minutes)
 
 
 def _is_day_first(text: Any, parts: Any, fault: Fault) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from corlbench.core.episodes import Array
-from corlbench.report.analysis.intervals import margin
+from corlbench.report.analysis.intervals import margin, standard_error
 from corlbench.report.analysis.standings import Standings
 from corlbench.results.rows import Row, short_labels
 
@@ -16,11 +16,12 @@ MAX_RIVALS, MAX_METHODS = 100, 12
 _RESAMPLES = 2000
 
 
-def indistinct(merits: Sequence[Array]) -> Array:
+def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = None) -> Array:
     """For each row and each of the first MAX_RIVALS, whether Welch's t test at 5% fails to tell their means apart."""
-    counts = np.array([len(values) for values in merits])
     means = np.array([values.mean() if len(values) else np.nan for values in merits])
-    spreads = np.array([values.std(ddof=1) if len(values) > 1 else np.nan for values in merits])
+    errors, freedoms = np.transpose(list(map(standard_error, merits, shared_errors or [0.0] * len(merits))))
+    counts = freedoms + 1  # of a sample that would be as sure
+    spreads = errors * np.sqrt(counts)
     own = means[:, None], spreads[:, None], counts[:, None]
     rivals = means[:MAX_RIVALS], spreads[:MAX_RIVALS], counts[:MAX_RIVALS]
     with np.errstate(all="ignore"):
@@ -60,7 +61,7 @@ class Across:
 
 
 def across(all_standings: Sequence[Standings]) -> Across | None:
-    boards = [(standings, rows) for standings in all_standings for rows in standings.boards]
+    boards = [(standings, rows) for standings in all_standings for rows in standings.boards if not rows[0].facts.doubt]
     if len(boards) < 2:
         return None
     normalised = all(rows[0].facts.reference for _, rows in boards)

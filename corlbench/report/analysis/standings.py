@@ -1,16 +1,20 @@
 """From a run's records to each cell's metrics, the leaderboard and the scores by stage."""
 
+import contextlib
 import functools
 import itertools
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import attrs
 import numpy as np
 import pandas as pd
 
 from corlbench.core.episodes import Array
 from corlbench.core.metric import Metric, stage_returns
+from corlbench.core.stream import Assessment
 from corlbench.report.analysis.intervals import mean_interval
 from corlbench.results.rows import Row
 from corlbench.results.runs import Run
@@ -18,6 +22,8 @@ from corlbench.results.table_files import ROW
 from corlbench.util.errors import summary
 
 FINAL_RETURN = "final return"
+LOGGING_POLICY = "logging-policy"
+_ENDS = ("", "_low", "_high")
 
 
 class Standings:
@@ -38,6 +44,12 @@ class Standings:
         }
         self.values = {row: self._measure(row) for row in self._cells}
         """Each row's metrics, as a value per finished seed."""
+        self.errors = {row: self._measure_errors(row) for row in self._cells}
+        """The standard error that each metric has from being an estimate. It is 0 for returns that were played."""
+
+    def interval(self, row: Row, metric: str) -> tuple[float, float, float]:
+        """The mean over seeds, and the ends of its 95% interval."""
+        return mean_interval(self.values[row][metric], self.errors[row][metric])
 
     def seeds(self, row: Row) -> Array:
         """Those that finished."""
@@ -63,6 +75,8 @@ class Standings:
         boards = {board: place for place, board in enumerate(dict.fromkeys(row.facts.board for row in self._cells))}
 
         def place(row: Row) -> tuple[int, bool, float]:
+            if row.facts.doubt:  # such rows keep the scenario's order
+                return boards[row.facts.board], False, 0
             merit = mean_interval(self.merit(row))[0]
             return boards[row.facts.board], self.failed(row) > 0, math.inf if math.isnan(merit) else -merit
 
@@ -73,25 +87,62 @@ class Standings:
         return [list(rows) for _, rows in itertools.groupby(self.ranked, lambda row: row.facts.board)]
 
     @functools.cached_property
-    def leaderboard(self) -> pd.DataFrame:
-        headings = [*ROW, "seeds", "failed", *(name + end for name in self.metrics for end in ("", "_low", "_high"))]
-        headings += ["wall_seconds", "peak_memory_mb", "memory_transitions", "scored_by"]
-        return pd.DataFrame(map(self._line, self.ranked), columns=headings)
+    def lines(self) -> dict[Row, dict[str, Any]]:
+        """The leaderboard by row. A board of estimates ends with the policy that wrote the log."""
+        lines = {}
+        for rows in self.boards:
+            lines |= {row: self._line(row) for row in rows}
+            if (assessment := rows[0].facts.assessment) is not None:
+                conditions = {key: rows[0].settings[key] for key in rows[0].conditions}
+                logger = attrs.evolve(
+                    rows[0], algorithm=LOGGING_POLICY, strategy="none", settings=conditions, own_loop=True
+                )
+                lines[logger] = self._logged_line(logger, assessment)
+        return lines
 
-    def _line(self, row: Row) -> list[object]:
+    @functools.cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        headings = [*ROW, "seeds", "failed", *(name + end for name in self.metrics for end in _ENDS)]
+        headings += ["wall_seconds", "peak_memory_mb", "memory_transitions", "scored_by"]
+        if any(row.facts.assessment for row in self._cells):
+            headings.append("self_test")
+        return pd.DataFrame(self.lines.values(), columns=headings)
+
+    def _line(self, row: Row) -> dict[str, Any]:
         cells, records = self._cells[row], self._positions(row)
         remembered = self._columns["memory_transitions"][records] if "memory_transitions" in self._columns else 0
-        return [
-            self.run.about.name,
-            *row.names,
-            len(cells),
-            self.failed(row),
-            *(figure for name in self.metrics for figure in mean_interval(self.values[row][name])),
-            round(float(self.seconds(row).sum()), 1),
-            round(self._cell_columns["peak_bytes"][cells].max() / 1e6),
-            int(np.max(np.nan_to_num(remembered), initial=0)),
-            row.facts.scored_by,
-        ]
+        return self._names_and_figures(row, {name: self.interval(row, name) for name in self.metrics}) | {
+            "seeds": len(cells),
+            "failed": self.failed(row),
+            "wall_seconds": round(float(self.seconds(row).sum()), 1),
+            "peak_memory_mb": round(self._cell_columns["peak_bytes"][cells].max() / 1e6),
+            "memory_transitions": int(np.max(np.nan_to_num(remembered), initial=0)),
+        }
+
+    def _logged_line(self, row: Row, assessment: Assessment) -> dict[str, Any]:
+        """Its metrics are those of a policy that earns the logged return after every stage."""
+        logged = {"return": assessment.logged_return, "return_error": assessment.logged_error, "gain_over_log": 0.0}
+        records = pd.DataFrame(
+            {"stage": range(row.facts.stages + 1), "step": 0, "stage_end": True, "episode": 0} | logged
+        )
+        if row.facts.reference:
+            low, high = row.facts.reference
+            records["score"] = 100 * (assessment.logged_return - low) / (high - low)
+        intervals = {}
+        for name, metric in self.metrics.items():
+            value = raised = math.nan
+            with contextlib.suppress(Exception):  # it reads what only a trained policy has
+                value, raised = metric.compute(records), metric.compute(_raised(records, row))
+            intervals[name] = mean_interval([value], abs(raised - value))
+        costs = dict.fromkeys(("seeds", "failed", "wall_seconds", "peak_memory_mb", "memory_transitions"), 0)
+        return self._names_and_figures(row, intervals) | costs | {"scored_by": "log"}
+
+    def _names_and_figures(self, row: Row, intervals: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+        line: dict[str, Any] = dict(zip(ROW, (self.run.about.name, *row.names), strict=True))
+        for name, figures in intervals.items():
+            line |= {name + end: figure for end, figure in zip(_ENDS, figures, strict=True)}
+        self_test = f"failed: {row.facts.doubt}" if row.facts.doubt else "passed"
+        return line | {"scored_by": row.facts.scored_by, "self_test": self_test if row.facts.assessment else ""}
 
     def _positions(self, row: Row) -> Array:
         return np.asarray(self._records.get(row.names, []), np.int64)
@@ -108,6 +159,8 @@ class Standings:
         measured = {name: values for name, values in columns.items() if not (len(values) and pd.isna(values).all())}
         finished = self.seeds(row)
         spans = zip(finished.tolist(), seeds.searchsorted(finished), seeds.searchsorted(finished, "right"), strict=True)
+        if "estimate_error" in columns:  # its estimates count as measured even where it has none
+            measured = columns
         return {
             seed: pd.DataFrame({name: values[start:end] for name, values in measured.items()}, copy=False)
             for seed, start, end in spans
@@ -119,6 +172,17 @@ class Standings:
             given = frames if metric.reference is None else self._with_reference(row, frames, metric.reference)
             values[name] = np.array([self._compute(name, given.get(seed)) for seed in frames])
         return values
+
+    def _measure_errors(self, row: Row) -> dict[str, float]:
+        """How far each metric moves if every estimate is a standard error higher."""
+        errors = dict.fromkeys(self._computed, 0.0)
+        if "estimate_error" in self._columns:
+            raised = [_raised(frame, row) for frame in self.frames(row).values()]
+            for name, metric in self._computed.items():
+                if raised and metric.reference is None:
+                    moves = np.array([self._compute(name, frame) for frame in raised]) - self.values[row][name]
+                    errors[name] = float(np.nan_to_num(np.abs(moves).mean()))
+        return errors
 
     def _with_reference(self, row: Row, frames: dict[int, pd.DataFrame], strategy: str) -> dict[int, pd.DataFrame]:
         wanted = (row.facts.board, row.algorithm, strategy)
@@ -140,6 +204,15 @@ class Standings:
                 logging.getLogger("corlbench").warning("The metric %s is left empty: %s", name, summary(error))
             self._broken_metrics.add(name)
             return math.nan
+
+
+def _raised(records: pd.DataFrame, row: Row) -> pd.DataFrame:
+    """With each column that has a standard error raised by it."""
+    raised = {name: records[name] + records[f"{name}_error"] for name in records if f"{name}_error" in records}
+    if "return" in raised and "score" in records and row.facts.reference:
+        low, high = row.facts.reference
+        raised["score"] = 100 * (raised["return"] - low) / (high - low)
+    return records.assign(**{str(name): column for name, column in raised.items()})
 
 
 def _final(records: pd.DataFrame) -> float:

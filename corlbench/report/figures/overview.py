@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from corlbench.report.analysis.comparison import Across
-from corlbench.report.analysis.intervals import mean_interval
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.drawing import MAX_CURVES, add_legend, colour, line, panels
 from corlbench.results.rows import short_labels
@@ -19,7 +18,7 @@ def plot_cost(standings: Standings) -> Figure | None:
     rows = standings.boards[0][:MAX_CURVES]
     figure, (axes,) = panels(1)
     for number, (row, label) in enumerate(short_labels(rows).items()):
-        mean, low, _ = mean_interval(standings.values[row][standings.ranking])
+        mean, low, _ = standings.interval(row, standings.ranking)
         marker = "o" if number < 10 else "s"
         axes.errorbar(standings.seconds(row).mean(), mean, mean - low, fmt=marker, color=colour(number), label=label)
     axes.set(xlabel="Seconds per seed, with evaluation", ylabel=standings.ranking, xlim=0)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from corlbench.report.analysis.intervals import mean_interval
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.drawing import MAX_CURVES, add_legend, line, panels
 from corlbench.results.rows import short_labels
@@ -25,7 +24,7 @@ def plot_sweep(standings: Standings) -> Figure | None:
     curves, labels = defaultdict(list), short_labels(standings.ranked, without=[key])
     for row in standings.ranked:
         if key in (*row.swept, *row.conditions) and type(row.settings[key]) in (int, float):
-            curves[labels[row]].append([row.settings[key], *mean_interval(standings.values[row][standings.ranking])])
+            curves[labels[row]].append([row.settings[key], *standings.interval(row, standings.ranking)])
     figure, (axes,) = panels(1)
     for number, label in enumerate(list(curves)[:MAX_CURVES]):
         line(axes, number, label, *np.array(sorted(curves[label])).T)

@@ -11,7 +11,7 @@ import cloudpickle
 from corlbench.core.learner import Method, Setup
 from corlbench.core.logger import Logger
 from corlbench.core.spaces import serialise_space
-from corlbench.core.stream import Progress, Stream
+from corlbench.core.stream import Assessment, Progress, Stream
 from corlbench.envs.identity import registration
 from corlbench.results.rows import Facts, Row, board_of, short_labels
 from corlbench.runner.plan.identity import Identifier
@@ -85,6 +85,7 @@ class Plan:
                 at_hand = [stream.check() for stream in scenario.streams]
             self.data_at_hand = all(at_hand)
             self.sizings = size_all(scenario, device, repeats)
+        self._assessments: dict[int, Assessment] = {}
         self.identities: dict[Combination, dict[str, Any]] = {}
         self.keys: dict[Combination, str] = {}
         """Empty until `prepare`, because a key depends on the data."""
@@ -105,6 +106,16 @@ class Plan:
                 "Reload the module or restart Python to run the file as it is now.",
                 source.path,
             )
+
+    def assess(self, progress: Progress) -> None:
+        """Have streams that estimate returns fit and test their estimates, which can take a minute."""
+        for stream in self.scenario.streams:
+            if (assessment := stream.assess(progress)) is None:
+                continue
+            if assessment.doubt:
+                logging.getLogger("corlbench").warning("The estimates failed their self-test: %s.", assessment.doubt)
+            if stream.scored_by != "environment":
+                self._assessments[id(stream)] = assessment
 
     def outlines(self) -> list[Row]:
         """Each combination, with what is known of it before its data is at hand."""
@@ -133,6 +144,8 @@ class Plan:
                 spaces=(serialise_space(spec.observation_space), serialise_space(spec.action_space)),
                 scored_by=stream.scored_by,
                 reference=reference,
+                encoding=None if stream.encoding is None else dict(stream.encoding),
+                assessment=self._assessments.get(id(stream)),
             )
             rows.append(attrs.evolve(row, facts=facts))
         return rows

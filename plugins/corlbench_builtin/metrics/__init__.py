@@ -5,6 +5,9 @@ import functools
 import corlbench as cb
 from corlbench_builtin.metrics import by_quality, curves, drift, estimates, returns
 
+_HELD_OUT = "held-out episodes: set `holdout` in [stream]"
+_PROBABILITIES = "held-out episodes with the probability of each logged action, in a column `prob` or `log_prob`"
+
 
 @cb.hookimpl
 def corlbench_metrics() -> dict[str, cb.Metric]:
@@ -23,9 +26,12 @@ def corlbench_metrics() -> dict[str, cb.Metric]:
         "plasticity": change(by_quality.plasticity, needs=("data_return",)),
         "stability": change(by_quality.stability, needs=("data_return",)),
         "gain": change(by_quality.gain, needs=("data_return",)),
-        "fqe": performance(estimates.fitted_q, needs=("fqe",)),
-        "wis": performance(estimates.importance_sampling, needs=("wis",)),
-        "ess": change(estimates.effective_sample_size, needs=("ess",)),
+        "estimate": performance(estimates.estimate, needs=("estimate",), hint=_HELD_OUT),
+        "fqe": performance(estimates.fitted_q, needs=("estimate",), hint=_HELD_OUT),
+        "gain_over_log": performance(estimates.gain_over_log, needs=("gain_over_log",), hint=_HELD_OUT, ranks=False),
+        "coverage": change(estimates.coverage, needs=("coverage",), hint=_HELD_OUT),
+        "wis": performance(estimates.importance_sampling, needs=("wis",), hint=_PROBABILITIES),
+        "ess": change(estimates.effective_sample_size, needs=("ess",), hint=_PROBABILITIES),
         "regret": cb.Metric(drift.regret, higher_is_better=False, needs=("oracle",)),
         "nregret": cb.Metric(drift.normalised_regret, higher_is_better=False, needs=("oracle",)),
         "forecast-error": loss(drift.forecast_error),

@@ -15,7 +15,8 @@ def _named(*endings: str) -> Callable[[Path], bool]:
 def corlbench_readers() -> dict[str, cb.Reader]:
     """From the general to the particular: the later ones are asked first."""
     return {
-        "csv": cb.Reader(tables.read_csv, _named(".csv", ".tsv", ".txt", ".csv.gz")),
+        "csv": cb.Reader(tables.read_csv, _named(".csv", ".tsv", ".txt", ".csv.gz"), takes_encoding=True),
+        "json-lines": cb.Reader(tables.read_json_lines, _named(".jsonl", ".ndjson", ".jsonl.gz")),
         "parquet": cb.Reader(tables.read_parquet, _named(".parquet", ".pq")),
         "npz": cb.Reader(arrays.read_npz, _named(".npz")),
         "hdf5": cb.Reader(arrays.read_hdf5, arrays.is_hdf5),

@@ -32,7 +32,9 @@ def read_npz(path: Path) -> dict[str, cb.data.Deferred]:
                 with archive.open(member) as content:
                     shape, dtype = _array_header(content)
                 read = functools.partial(load, member, dtype.hasobject)
-                columns[member.removesuffix(".npy")] = cb.data.Deferred(math.prod(shape), read)
+                columns[member.removesuffix(".npy")] = cb.data.Deferred(
+                    math.prod(shape), read, shape[0] if shape else None
+                )
     return columns
 
 
@@ -53,7 +55,7 @@ def read_hdf5(path: Path) -> dict[str, Any]:
     read = cb.data.DatasetReader(file)
     found = cb.data.hdf5_arrays(file)
     return {
-        name: cb.data.Deferred(math.prod(array.shape), functools.partial(read, name))
+        name: cb.data.Deferred(math.prod(array.shape), functools.partial(read, name), array.shape[0])
         for name, array in found
         if array.shape
     }
@@ -131,7 +133,7 @@ def read_d3rlpy(path: Path) -> dict[str, Any]:
 
 
 def is_minari(path: Path) -> bool:
-    return path.is_dir() and any((path / name).exists() for name in ("data", "metadata.json", "main_data.hdf5"))
+    return any((path / name).is_file() for name in ("data/metadata.json", "data/main_data.hdf5", "main_data.hdf5"))
 
 
 def read_minari(path: Path) -> "cb.data.Log":

@@ -1,13 +1,15 @@
-"""CSV and Parquet tables."""
+"""Tables: CSV, Parquet and JSON lines."""
 
 import csv
 import functools
 import gzip
 import itertools
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -17,7 +19,7 @@ _TOP_LINES = 100
 _VALUE = re.compile(r"\s*[-+−\[]?[\d.,]+([eE][-+]?\d+)?\s*$")
 
 
-def read_parquet(path: Path) -> dict[str, Any]:
+def read_parquet(path: Path) -> cb.data.RawTable:
     """A Parquet table, whose cells may hold lists and structs."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -42,23 +44,54 @@ def read_parquet(path: Path) -> dict[str, Any]:
             for field in fields
         }
 
-    return columns(file.schema_arrow)
+    return cb.data.RawTable(columns(file.schema_arrow))
 
 
-def read_csv(path: Path) -> cb.data.RawTable:
+def read_json_lines(path: Path) -> cb.data.RawTable:
+    """A JSON object on each line, whose values may be lists and objects."""
+    import pyarrow as pa
+    from pyarrow import json
+
+    cb.data.require_room(path.stat().st_size / 8)
+    reading = json.ReadOptions(use_threads=False, block_size=2**24)
+    table = json.read_json(path, reading)
+    if times := [(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]:
+        table = json.read_json(path, reading, json.ParseOptions(pa.schema(times)))  # as text, they keep their zones
+
+    def nested(column: Any) -> Any:
+        if not pa.types.is_struct(column.type):
+            return column
+        return {field.name: nested(inner) for field, inner in zip(column.type, column.flatten(), strict=True)}
+
+    return cb.data.RawTable({name: nested(table[name]) for name in table.column_names})
+
+
+def read_csv(path: Path, encoding: str = "utf-8") -> cb.data.RawTable:
     """A table as text, separated by commas, semicolons, tabs or bars.
 
     Every cell stays text here. corlbench finds the numbers, flags and dates in the columns that it uses.
     """
-    import pyarrow as pa
-    import pyarrow.compute as pc
-    from pyarrow import csv as arrow_csv
-
     cb.data.require_room(path.stat().st_size / 4)
-    with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        delimiter, header_line, header = _find_header(list(itertools.islice(file, _TOP_LINES)))
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding=encoding, errors="replace") as file:
+            top = [line.removeprefix("\ufeff") for line in itertools.islice(file, _TOP_LINES)]
+    except LookupError:
+        raise cb.InputError(f'encoding: {encoding!r} is not the name of one, as "cp1252" and "utf-16" are') from None
+    delimiter, header_line, header = _find_header(top)
     _require_distinct([name for name in header if name])
     names = [name or f"column {number}" for number, name in enumerate(header, 1)]
+    table, lines = _read_below(header_line, path, names, delimiter, encoding)
+    if len(filler := _filler_rows(table, header)):
+        kept = np.delete(np.arange(len(table)), filler)
+        table, lines = table.take(kept), lines[kept]
+    return cb.data.RawTable(dict(zip(names, table.columns, strict=True)), lines, dots_may_group=delimiter != ",")
+
+
+def _read_below(header_line: int, path: Path, names: list[str], delimiter: str, encoding: str) -> tuple[Any, cb.Array]:
+    """An Arrow table, and the line of each of its rows."""
+    import pyarrow as pa
+    from pyarrow import csv as arrow_csv
+
     blank_lines, ragged = list[Any](), list[Any]()
 
     def on_ragged(row: Any) -> str:
@@ -67,37 +100,48 @@ def read_csv(path: Path) -> cb.data.RawTable:
         return "skip" if blank else "error"
 
     try:
-        table = arrow_csv.read_csv(
-            path,
-            arrow_csv.ReadOptions(column_names=names, skip_rows=header_line, use_threads=False, block_size=2**22),
-            arrow_csv.ParseOptions(
-                delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=on_ragged
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
-        )
+        # Arrow cannot show `on_ragged` a row that is not UTF-8. It would print why, and then refuse the row.
+        with mock.patch.object(sys, "unraisablehook", lambda _: None):
+            table = arrow_csv.read_csv(
+                path,
+                arrow_csv.ReadOptions(
+                    column_names=names, skip_rows=header_line, use_threads=False, block_size=2**22, encoding=encoding
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=delimiter,
+                    ignore_empty_lines=False,
+                    newlines_in_values=True,
+                    invalid_row_handler=on_ragged,
+                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+            )
+    except UnicodeError as error:
+        raise cb.InputError(f"encoding: it is not {encoding} text ({error})") from None
     except pa.ArrowInvalid:
-        for row in ragged:
-            cause = f"it has {row.actual_columns} cells, and the header has {row.expected_columns}"
-            raise cb.InputError(f"line {row.number}: {cause}; the row is ragged or cut off") from None
-        raise
+        if not ragged:
+            raise
+        cause = f"it has {ragged[0].actual_columns} cells, and the header has {ragged[0].expected_columns}"
+        raise cb.InputError(f"line {ragged[0].number}: {cause}; the row is ragged or cut off") from None
     lines = np.arange(header_line + 1, header_line + 1 + len(table) + len(blank_lines))
-    lines = lines[~np.isin(lines, [row.number for row in blank_lines])]
-    # Blank rows, and the headers of files that were joined.
+    return table, lines[~np.isin(lines, [row.number for row in blank_lines])]
+
+
+def _filler_rows(table: Any, header: list[str]) -> cb.Array:
+    """Blank rows, and the headers of files that were joined."""
+    import pyarrow.compute as pc
+
     filler = np.arange(len(table))
     for name, column in zip(header, table.columns, strict=True):
         pattern = rf"^(\s|\xef\xbb\xbf)*({re.escape(name)})?\s*$" if name.isascii() else "^"
         cells = column if len(filler) == len(table) else column.take(filler)
         filler = filler[pc.match_substring_regex(cells, pattern).to_numpy(False)]
-    if len(filler):
-        kept = np.delete(np.arange(len(table)), filler)
-        table, lines = table.take(kept), lines[kept]
-    return cb.data.RawTable(dict(zip(names, table.columns, strict=True)), lines)
+    return filler
 
 
 def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
     """The delimiter, the header's line and its names. The header is the row with the most words, above a number."""
     if any("\0" in line for line in lines):
-        raise cb.InputError('it is not UTF-8 text. Save it as "CSV UTF-8"')
+        raise cb.InputError('it is not UTF-8 text. Name its encoding, as in encoding = "utf-16" (--encoding)')
     best: tuple[int, tuple[str, int, list[str]]] | None = None
     for delimiter in ",;\t|":
         reader = csv.reader(lines, delimiter=delimiter)
@@ -107,7 +151,7 @@ def _find_header(lines: list[str]) -> tuple[str, int, list[str]]:
             below = [row for _, row in rows[position + 1 : position + 3]]
             if words > (best[0] if best else 2) and any(_VALUE.match(cell) for row in below for cell in row):
                 trailing = all(len(row) == len(cells) + 1 and not row[-1] for row in below)
-                best = words, (delimiter, line, cells + [""] * trailing)
+                best = words, (delimiter, line, [*cells, ""] if trailing else cells)
     if best is None:
         raise cb.InputError("it has no header that names its columns, with rows of numbers below it")
     return best[1]

@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
-from corlbench_builtin.streams import estimates
+from corlbench_builtin.estimates.evidence import Evidence, held_out
+from corlbench_builtin.estimates.scoring import Scoring
 from corlbench_builtin.streams.stage_entries import MAX_STAGES, Dataset, StageEntry, describe_data, offline_spec
 
 # D4RL's random and expert returns. They predate the v5 tasks, where they are only a convention.
@@ -24,33 +25,11 @@ D4RL_REFERENCES = {
 DEFAULT_HOLDOUT = 0.2
 
 
-@attrs.frozen(kw_only=True)
-class Actions:
-    """The action space, where no environment gives it."""
-
-    choices: int | None = attrs.field(default=None, validator=cb.positive)
-    low: float | tuple[float, ...] | None = None
-    high: float | tuple[float, ...] | None = None
-
-    def space(self, size: int) -> gym.Space[Any]:
-        if self.choices is not None:
-            if (self.low, self.high) != (None, None):
-                raise cb.InputError("actions: give either 'choices', or 'low' and 'high'")
-            return gym.spaces.Discrete(self.choices)
-        low, high = (
-            np.array(-np.inf if self.low is None else self.low),
-            np.array(np.inf if self.high is None else self.high),
-        )
-        if not {low.size, high.size} <= {1, size} or (low > high).any():
-            raise cb.InputError(f"actions: 'low' and 'high' must each be one number or {size}, with 'low' the lower")
-        return cb.data.box_between(np.full(size, low, np.float64), np.full(size, high, np.float64))
-
-
 @attrs.frozen(kw_only=True, eq=False)
 class DatasetStream(cb.Stream):
     """Fixed datasets: generated, from Minari, or your own logs."""
 
-    env: str | None = None
+    env: str | cb.EnvSettings | None = None
     stages: tuple[StageEntry, ...] = attrs.field(validator=attrs.validators.min_len(1))
     order: tuple[int, ...] | None = attrs.field(default=None, validator=cb.positive)
     """The shards to visit, numbered from 1 across all of `stages`. None visits each in turn."""
@@ -58,7 +37,7 @@ class DatasetStream(cb.Stream):
     """The returns that score 0 and 100. None takes D4RL's for its four robots, or else the datasets' own."""
     holdout: float | None = attrs.field(default=None, validator=cb.between(0, 1, exclusive=True))
     """The share of each stage's episodes that is kept from training, to estimate returns on."""
-    actions: Actions | None = None
+    actions: cb.data.StatedActions | None = None
     _datasets: list[Dataset] = attrs.field(init=False, factory=list)
 
     def __attrs_post_init__(self) -> None:
@@ -72,46 +51,53 @@ class DatasetStream(cb.Stream):
         return attrs.evolve(self, stages=tuple(entry.located(folder) for entry in self.stages))
 
     def with_readers(self, readers: Mapping[str, cb.Reader]) -> Self:
-        opened = attrs.evolve(self)
+        opened, env = attrs.evolve(self), self._env_id
         for number, entry in enumerate(self.stages, 1):
             with cb.at(f"stages: item {number}"):
-                opened._datasets.append(Dataset(number, entry, entry.origin(self.env, readers)))
+                opened._datasets.append(Dataset(number, entry, entry.origin(env, readers)))
         return opened
 
-    @functools.cached_property
+    @property
     def spec(self) -> cb.Spec:
-        with cb.at("env"):
-            known = None if self.env is None else offline_spec(cb.make_env(self.env))
-        unbounded = known and isinstance(known.action_space, gym.spaces.Box) and not known.action_space.is_bounded()
-        if known is not None and not unbounded:
-            if self.actions is not None:
-                raise cb.InputError(f"actions: {self.env} has its own, {known.action_space}")
-            return known
-        logs = [self._log(dataset).take(dataset.pieces[piece]) for dataset, piece in self._visits]
-        stated = None if self.actions is None else self.actions.space(logs[0].episodes.actions.shape[1])
-        return cb.data.complete_spec(logs, known, stated)
+        return self._spaces[0]
+
+    @property
+    def encoding(self) -> Mapping[str, Any]:
+        return attrs.asdict(self._spaces[1])
+
+    @property
+    def environments(self) -> Sequence[str]:
+        return [] if self._env_id is None else [self._env_id]
 
     @property
     def columns(self) -> Sequence[str]:
-        if self._holdout is None:
-            return ("return", "data_return")
-        if self._log(self._visits[0][0]).episodes.log_probs is None:
-            return ("return", "data_return", "fqe")
-        return ("return", "data_return", "fqe", "wis", "ess")
+        columns = ["return", "data_return"]
+        if self.reviews:
+            columns += ["estimate", "gain_over_log", "coverage"]
+            if all(self._log(dataset).episodes.log_probs is not None for dataset in self._all_datasets):
+                columns += ["wis", "ess"]
+        return columns
+
+    @property
+    def reviews(self) -> bool:
+        return self._holdout is not None
+
+    @property
+    def own_metrics(self) -> Sequence[str]:
+        return () if self.env else ("gain_over_log", "coverage")
 
     @property
     def scored_by(self) -> str:
-        return "environment" if self.env else "estimate (FQE)"
+        return "environment" if self.env else f"estimate ({self._scoring.estimator.name})"
 
     @property
     def open_ended(self) -> bool:
         return self._visits[-1][0].entry.split is not None
 
     def check(self) -> bool:
-        spec = self.spec
         at_hand = [dataset for dataset in self._all_datasets if dataset.at_hand]
         for dataset in at_hand:
-            self._fitted(dataset, spec)
+            self._fitted(dataset)
         return len(at_hand) == len(self._all_datasets)
 
     def prepare(self, progress: cb.Progress) -> Mapping[str, Any]:
@@ -119,17 +105,26 @@ class DatasetStream(cb.Stream):
         for dataset in sorted(self._all_datasets, key=lambda dataset: dataset.entry.minari is None):
             dataset.prepare(progress)
             notes = list(dataset.log.notes)
-            if share := cb.data.share_outside(self._fitted(dataset, self.spec).actions, self.spec):
+            if share := cb.data.share_outside(self._fitted(dataset).actions, self.spec):
                 notes.append(f"{share:.2%} of its actions lie beyond the bounds, and are clipped.")
             for note in notes:
                 logging.getLogger("corlbench").warning("%s: %s", dataset.entry.name, note)
-        if self._holdout is not None and len(self._episodes(1)) < 2:
-            raise cb.InputError("the first stage has one episode, and estimating returns needs another to hold out")
+        if self._holdout is not None and all(len(episodes) < 2 for episodes in self._distinct_stages()):
+            raise cb.InputError(
+                "each stage has one episode, and estimating returns needs another to hold out. "
+                "To cut an endless series into episodes, give its stage the key episodes = N"
+            )
         spaces = cb.data.describe_spaces(self.spec)
         if self.env:  # its id stands for its observations
             del spaces[0]
         stages = [self._describe(index) for index in range(1, len(self) + 1)]
-        return {"env": self.env, "holdout": self._holdout, "spaces": spaces, "stages": stages}
+        identity = {"env": self._env_id, "holdout": self._holdout, "spaces": spaces, "stages": stages}
+        if self.reviews:
+            identity["estimates"] = Scoring.version
+        return identity
+
+    def assess(self, progress: cb.Progress) -> cb.Assessment | None:
+        return self._scoring.estimator.assess(progress) if self.reviews else None
 
     def shortened(self, identity: Mapping[str, Any], stages: int) -> Mapping[str, Any]:
         return {**identity, "stages": identity["stages"][:stages]}
@@ -141,25 +136,72 @@ class DatasetStream(cb.Stream):
     def reference_returns(self) -> tuple[float, float] | None:
         if self.reference is not None:
             return self.reference[0], self.reference[1]
-        if conventional := D4RL_REFERENCES.get((self.env or "").rpartition("-v")[0]):
+        if conventional := D4RL_REFERENCES.get((self._env_id or "").rpartition("-v")[0]):
             return conventional
         public = [dataset for dataset in self._all_datasets if dataset.entry.generate is None]
         stated = {(own[0], own[1]) for own in (self._log(dataset).reference for dataset in public) if own}
         return stated.pop() if len(stated) == 1 else None  # one scale must serve the whole stream
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
-        return cb.Stage(index, self._episodes(index) if self._holdout is None else self._part(index, held=False))
+        episodes = self._episodes(index)
+        if self._holdout is not None:
+            episodes = episodes.take(np.flatnonzero(~held_out(episodes, self._holdout)))
+        return cb.Stage(index, episodes)
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
-        scored = {}
-        if self._holdout is not None:
-            # Later stages have no say, so that appending one leaves the earlier scores as they are.
-            held = cb.Episodes.join([self._part(stage, held=True) for stage in range(1, max(index, 1) + 1)])
-            scored = {"fqe": estimates.fitted_q(held, self.spec, policy)}
-            if "wis" in self.columns:
-                scored["wis"], scored["ess"] = estimates.importance_sampling(held, self.spec, policy)
-        returns = scored["fqe"][:, None] if self.env is None else self._evaluator.returns(policy, episodes)
-        return {"return": returns, "data_return": np.full_like(returns, self._quality(index)), **scored}
+        quality = {"data_return": np.full(len(policy.seeds), self._quality(index))}
+        if self.env is None:
+            return quality
+        return {"return": self._evaluator.returns(self._in_environment(policy), episodes), **quality}
+
+    def review(self, policy: cb.Policy) -> Mapping[str, cb.Array]:
+        columns = self._scoring.columns(policy)
+        if self.env is None:
+            columns |= {"return": columns["estimate"], "return_error": columns["estimate_error"]}
+        return columns
+
+    @functools.cached_property
+    def _env_id(self) -> str | None:
+        with cb.at("env"):
+            return self.env.register() if isinstance(self.env, cb.EnvSettings) else self.env
+
+    @functools.cached_property
+    def _spaces(self) -> tuple[cb.Spec, cb.data.Encoding]:
+        if self._env_id is None:
+            return cb.data.spaces_of(self._stage_logs(), stated=self.actions)
+        with cb.at("env"):
+            known = offline_spec(cb.make_env(self._env_id))
+        if isinstance(known.action_space, gym.spaces.Box) and not known.action_space.is_bounded():
+            return cb.data.spaces_of(self._stage_logs(), known, self.actions)
+        if self.actions is not None:
+            raise cb.InputError(f"actions: {self._env_id} has its own, {known.action_space}")
+        first = self._visits[0][0]  # whose columns give the policy's inputs their names
+        return cb.data.spaces_of([first.log] if isinstance(first.origin, cb.LogData) else [], known)
+
+    def _stage_logs(self) -> list[cb.data.Log]:
+        logs = {dataset: self._log(dataset) for dataset in self._all_datasets}
+        return [logs[dataset].take(dataset.pieces[piece]) for dataset, piece in self._visits]
+
+    def _in_environment(self, policy: cb.Policy) -> cb.Policy:
+        """A learner picks among numbered combinations where the environment takes several discrete actions."""
+        if (choices := self._spaces[1].choices) is None:
+            return policy
+
+        def act(observations: cb.Array) -> cb.Array:
+            actions = policy.act(observations)
+            decoded = choices.decode(actions.reshape(-1, *actions.shape[2:]), np)
+            return decoded.reshape(*actions.shape[:2], -1).astype(np.int64)
+
+        return attrs.evolve(policy, act=act)
+
+    @functools.cached_property
+    def _scoring(self) -> Scoring:
+        return Scoring(Evidence.of(self.spec, self._distinct_stages(), self._holdout or 0))
+
+    def _distinct_stages(self) -> list[cb.Episodes]:
+        """Data that comes twice is evidence once."""
+        stages = map(self._episodes, range(1, len(self) + 1))
+        return list({episodes.content_hash(): episodes for episodes in stages}.values())
 
     @property
     def _holdout(self) -> float | None:
@@ -167,7 +209,7 @@ class DatasetStream(cb.Stream):
 
     @functools.cached_property
     def _evaluator(self) -> cb.Evaluator:
-        return cb.Evaluator(str(self.env))
+        return cb.Evaluator(str(self._env_id))
 
     @functools.cached_property
     def _all_datasets(self) -> list[Dataset]:
@@ -197,19 +239,19 @@ class DatasetStream(cb.Stream):
     def _fitted_datasets(self) -> dict[Dataset, cb.Episodes]:
         return {}
 
-    def _fitted(self, dataset: Dataset, spec: cb.Spec) -> cb.Episodes:
+    def _fitted(self, dataset: Dataset) -> cb.Episodes:
         if dataset not in self._fitted_datasets:
-            log = self._log(dataset)
+            log, (spec, encoding) = self._log(dataset), self._spaces
             with dataset.at_file():
                 self._require_same_task(dataset)
                 whose = "the environment's" if self.env else "the stream's"
-                self._fitted_datasets[dataset] = cb.data.fitted(log, spec, whose, dataset.entry.clip_actions)
+                self._fitted_datasets[dataset] = cb.data.fitted(log, spec, whose, encoding, dataset.entry.clip_actions)
         return self._fitted_datasets[dataset]
 
     def _require_same_task(self, dataset: Dataset) -> None:
         if self.env is None or dataset.entry.other_env or dataset.entry.generate or not dataset.log.environment:
             return
-        env = cb.make_env(self.env)
+        env = cb.make_env(str(self._env_id))
         try:
             cb.data.require_same_task(dataset.log, env)
         except cb.InputError as error:
@@ -217,14 +259,7 @@ class DatasetStream(cb.Stream):
 
     def _episodes(self, index: int) -> cb.Episodes:
         dataset, piece = self._visits[index - 1]
-        return self._fitted(dataset, self.spec).take(dataset.pieces[piece])
-
-    def _part(self, index: int, held: bool) -> cb.Episodes:
-        """A stage's held-out episodes, or the rest. Data that comes twice holds out the same ones."""
-        episodes = self._episodes(index)
-        count = min(max(1, round((self._holdout or 0) * len(episodes))), len(episodes) - 1)
-        drawn = cb.random_generator("holdout", len(episodes)).permutation(len(episodes))
-        return episodes.take(np.sort(drawn[:count] if held else drawn[count:]))
+        return self._fitted(dataset).take(dataset.pieces[piece])
 
     def _quality(self, index: int) -> float:
         """A stage's mean return. Shards count as equal in quality, so theirs is the whole dataset's."""

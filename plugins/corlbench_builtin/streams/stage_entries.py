@@ -20,7 +20,7 @@ _ORIGINS = ("generate", "minari", "file", "data")
 
 
 @attrs.frozen(kw_only=True, eq=False)
-class StageEntry:
+class StageEntry(cb.data.ReadOptions):
     generate: str | None = None
     minari: str | None = None
     file: Path | None = None
@@ -29,16 +29,13 @@ class StageEntry:
     seed: int = attrs.field(default=0, validator=cb.between(0))
     shards: int = attrs.field(default=1, validator=cb.between(1, MAX_STAGES))
     split: cb.data.Split | None = None
-    format: str | None = None
-    columns: dict[str, Any] = attrs.field(factory=dict)
-    time_limit: int | None = attrs.field(default=None, validator=cb.positive)
-    day_first: bool | None = None
     clip_actions: bool = False
     """Whether actions beyond the bounds were clipped before they took effect, as opposed to being in other units."""
     other_env: bool = False
     """Whether it is meant to come from another environment than the stream's."""
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
             raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file' and 'data'")
         if self.generate is not None and self.transitions is None:
@@ -47,10 +44,8 @@ class StageEntry:
             raise cb.InputError("'seed' applies only to generated data")
         if self.split is not None and (self.shards > 1 or self.generate is not None):
             raise cb.InputError("'split' cannot be used with 'shards' or 'generate'")
-        if self.generate is not None or self.minari is not None:
-            for key in ("format", "columns", "time_limit", "day_first"):
-                if getattr(self, key) not in (None, {}):
-                    raise cb.InputError(f"{key!r} applies only to 'file' and 'data'")
+        if (self.generate is not None or self.minari is not None) and self.stated():
+            raise cb.InputError(f"{min(self.stated())!r} applies only to 'file' and 'data'")
 
     @property
     def name(self) -> str:
@@ -71,8 +66,8 @@ class StageEntry:
         if self.minari is not None:
             return cb.data.MinariData(self.minari)
         group = {"group": self.split.column} if self.split and self.split.column else {}
-        options = {"format": self.format, "time_limit": self.time_limit, "day_first": self.day_first}
-        return cb.LogData(file=self.file, data=self.data, readers=readers, columns=self.columns | group, **options)  # type: ignore[arg-type]
+        options = self.stated() | {"columns": {**self.columns, **group}}
+        return cb.LogData(file=self.file, data=self.data, readers=readers, **options)
 
 
 @attrs.frozen(eq=False)

@@ -6,17 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corlbench as cb
-from corlbench import api
-from log_helpers import pendulum, read, table
+from log_helpers import pendulum, read, stream_of, table
 
 WEEKS = table([2] * 6, [True] * 6)  # from Wednesday 10 January, five days apart
-
-
-def stream_of(*stages, **keys):
-    scenario = {"algorithms": ["bc"], "stream": {"stages": list(stages), **keys}}
-    plan = api.make_plan(scenario, (), (), None, None, "cpu", ())
-    plan.prepare(lambda *_: None)
-    return plan.scenario.streams[0]
 
 
 @pytest.mark.parametrize(
@@ -50,15 +42,11 @@ def test_taking_episodes_keeps_each_one_whole(lengths, data):
 
 def test_held_out_episodes_never_reach_the_learner_even_when_data_comes_twice():
     log = table([3] * 10, [True] * 10)
-    stream, scored = stream_of({"data": log}, {"data": log}, holdout=0.3), set()
-
-    def act(observations):
-        scored.update((observations[..., 0] // 100).ravel())
-        return np.zeros((*observations.shape[:2], 1))
-
-    stream.evaluate(2, cb.Policy((0,), act), 1)
+    stream = stream_of({"data": log}, {"data": log}, holdout=0.3)
+    held = stream._scoring.estimator.evidence.held
+    scored = (held.observations[held.starts + np.arange(len(held)), 0] // 100).tolist()
     trained = {episode for index in (1, 2) for episode in stream.stage(index, None).episodes.observations[:, 0] // 100}
-    assert (len(scored), len(trained), scored & trained) == (3, 7, set())
+    assert (len(scored), len(trained), trained.intersection(scored)) == (3, 7, set())
 
 
 def test_named_columns_line_up_between_files():
@@ -78,7 +66,7 @@ def test_action_spaces_without_an_environment():
     assert space([0, 2, 1]) == gym.spaces.Discrete(3)
     assert space([0, 2, 1], actions={"choices": 5}) == gym.spaces.Discrete(5)
     assert space([0, 2, 1], actions={"low": -1, "high": 4}) == gym.spaces.Box(-1, 4, (1,))
-    assert space([1000, 1002]) == gym.spaces.Discrete(3, start=1000)
+    assert space([1000, 1002], [1001]) == gym.spaces.Discrete(3, start=1000)
     assert space([-1.97, 1.93], [0.5, 6.95]) == gym.spaces.Box(-1.97, 1.93, (1,))  # later stages have no say
 
 

@@ -84,7 +84,8 @@ def with_line(number, old, new):
     [
         (with_line(7, "1234.5", "NaN"), "episode 1, line 7, column 'reward': it is empty or NaN"),
         ("title\n\n" + with_line(7, "-1.25", "inf"), "episode 1, line 9, column 'obs_1': it is infinite"),
-        (with_line(7, "-1.25", "").replace("\n", "\n\n \n", 2), "episode 1, line 11, column 'obs_1'"),
+        (with_line(7, "-0.375", "").replace("\n", "\n\n \n", 2), "episode 1, line 11, column 'action_0'"),
+        (with_line(7, "-1.25", "high"), "line 7, column 'obs_1': 'high' is not a number"),
         (with_line(3, "1234.5", "lots"), "line 3, column 'reward': 'lots' is not a number"),
         (with_line(3, "False", "maybe"), "line 3, column 'terminated': expected true or false"),
         (with_line(3, "False", "True"), "episode 0, line 3: it is marked as the last step, but the episode has later"),

@@ -1,0 +1,77 @@
+"""A policy as one torch module, with its encoding and scaling built in."""
+
+from collections.abc import Mapping
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from corlbench.core.learner import Setup
+from corlbench.core.spaces import entries, float_type, leaves, one_hot_ranges
+from corlbench.core.stream import Spec
+from corlbench.data.logs.encoding import Encoding
+from corlbench.deploy.inputs import BLANK, Inputs
+from corlbench.engine.algorithm import Algorithm
+from corlbench.engine.nets import Nets, Network, flatten
+from corlbench.engine.scaling import Scale, Scaler
+from corlbench.engine.update import Program
+from corlbench.util.errors import InputError
+
+
+class PolicyModule(nn.Module):
+    """From a batch of each of `Inputs.listed` to actions, both in the log's or the environment's units.
+
+    It takes and gives float32, or float64 where values lie so far from 0 that float32 would blur them.
+    """
+
+    def __init__(
+        self, algorithm: Algorithm, spec: Spec, encoding: Encoding, scaler: Scaler, state: Mapping[str, Tensor]
+    ) -> None:
+        super().__init__()
+        self._algorithm, self._spec, self._encoding = algorithm, spec, encoding
+        self._inputs = Inputs(spec.observation_space, encoding.readings)
+        self._networks = Program(algorithm, Setup(spec=spec, seeds=())).resting_networks("cpu")
+        for name, network in self._networks.items():
+            stored = len(state.get(f"{name}/weights", ()))
+            if stored != len(flatten(network.module)):  # in a checkpoint of format 1, frozen weights are among them
+                self._networks[name] = Network(network.module.requires_grad_())
+            if stored != len(flatten(network.module)):
+                raise InputError(f"the part {name!r} has changed in the algorithm's code since this policy was trained")
+        # Plain tensors, not buffers, so that an export holds only those that acting reads.
+        self._state = {key: value.clone() for key, value in state.items() if "/strategy" not in key}
+        self._origin, self._factor = torch.tensor(scaler.observation.origin), torch.tensor(scaler.observation.factor)
+        self._centre, self._radius = torch.tensor(scaler.action.origin), torch.tensor(scaler.action.unit)
+        self.input_type = _torch_type(scaler.observation)
+        self._output_type = _torch_type(scaler.action)
+
+    def forward(self, *observation: Tensor) -> Tensor:
+        raw = self._features(observation, torch.promote_types(self.input_type, observation[0].dtype))
+        scaled = ((raw - self._origin.to(raw.dtype)) * self._factor.to(raw.dtype)).float()
+        action = self._in_own_units(self._algorithm.act(Nets(self._networks, self._state), scaled))
+        return self._encoding.decode(action, torch)
+
+    def _features(self, observation: tuple[Tensor, ...], precision: torch.dtype) -> Tensor:
+        features = []
+        if (encoder := self._inputs.encoder) is not None:
+            for own, values in zip(self._inputs.listed(), observation, strict=True):
+                rows = values.reshape(-1, int(np.prod(own.shape))).to(precision)
+                features.append(torch.where(rows == BLANK, torch.nan, rows) if own.categories is not None else rows)
+            return encoder.encode(torch.cat(features, 1), torch).to(precision)
+        for (_, leaf), values in zip(leaves(self._spec.observation_space), observation, strict=True):
+            rows = values.reshape(-1, entries(leaf))
+            choices = [torch.arange(span.start, span.stop) for span in one_hot_ranges(leaf)]
+            features += [rows[:, entry, None] == each for entry, each in enumerate(choices)] if choices else [rows]
+        return torch.cat([feature.to(precision) for feature in features], 1)
+
+    def _in_own_units(self, action: Tensor) -> Tensor:
+        space = self._spec.action_space
+        if isinstance(space, gym.spaces.Discrete):
+            return action.argmax(-1) + int(space.start)
+        centre, radius = self._centre.to(self._output_type), self._radius.to(self._output_type)
+        action = (centre + radius * action.clamp(-1, 1).to(self._output_type)).reshape(-1, *space.shape or ())
+        return action.round() if np.issubdtype(space.dtype, np.integer) else action
+
+
+def _torch_type(scale: Scale) -> torch.dtype:
+    return torch.float64 if float_type(scale.origin, scale.unit) is np.float64 else torch.float32

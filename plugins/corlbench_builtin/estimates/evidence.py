@@ -1,0 +1,145 @@
+"""The log as estimators see it: the episodes that learners train on, and those held out from them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import Tensor
+
+import corlbench as cb
+
+_MOST_HELD, _MOST_FITTED = 200_000, 300_000
+"""Transitions. Beyond these, episodes are left out evenly, so that scoring a policy has a bounded cost."""
+_CHUNK = 8192
+
+
+def held_out(episodes: cb.Episodes, share: float) -> cb.Array:
+    """A mask of the episodes to keep from training. They are spread evenly from the lowest return to the highest."""
+    total = len(episodes)
+    count = min(max(1, round(share * total)), total - 1)
+    random = cb.random_generator("holdout", total)
+    by_return = np.lexsort([random.random(total), episodes.returns])
+    mask = np.zeros(total, bool)
+    mask[by_return[((np.arange(count) + 0.5) * total / max(count, 1)).astype(np.int64)]] = True
+    return mask
+
+
+@attrs.frozen(eq=False, slots=False)
+class Evidence:
+    spec: cb.Spec
+    fitted: cb.Episodes
+    """What the estimators' own models learn from."""
+    held: cb.Episodes
+    fitted_stages: cb.Array
+    """For each episode, the number of the distinct stage that it is from."""
+    held_stages: cb.Array
+    held_share: float
+    """Of all the log's episodes."""
+
+    @classmethod
+    def of(cls, spec: cb.Spec, stages: Sequence[cb.Episodes], share: float) -> "Evidence":
+        every = cb.Episodes.join(stages)
+        is_held = np.concatenate([held_out(stage, share) for stage in stages])
+        origins = np.repeat(np.arange(len(stages)), list(map(len, stages)))
+        fitted, held = _thinned(every, ~is_held, _MOST_FITTED), _thinned(every, is_held, _MOST_HELD)
+        return cls(spec, every.take(fitted), every.take(held), origins[fitted], origins[held], len(held) / len(every))
+
+    @functools.cached_property
+    def horizon(self) -> int:
+        return int(max(steps_paid(self.fitted).max(), steps_paid(self.held).max()))
+
+    @functools.cached_property
+    def states(self) -> "Standardised":
+        return Standardised.of(self.fitted.observations)
+
+    @functools.cached_property
+    def continuous_actions(self) -> "Standardised":
+        return Standardised.of(self.fitted.actions)
+
+    def action_features(self, actions: cb.Array) -> Tensor:
+        """[rows, ·]: one-hot, or standardised."""
+        space = self.spec.action_space
+        if isinstance(space, gym.spaces.Discrete):
+            return torch.from_numpy(actions[:, None] == space.start + np.arange(space.n)).float()
+        return self.continuous_actions(actions)
+
+    def actions_from(self, features: Tensor) -> cb.Array:
+        space = self.spec.action_space
+        if isinstance(space, gym.spaces.Discrete):
+            return features.argmax(-1).numpy() + space.start
+        return self.continuous_actions.undo(features)
+
+    def standard_error(self, influences: cb.Array) -> float:
+        """Of a mean over the held-out episodes, given how much each one moves it.
+
+        They were drawn evenly by return. So what goes with the return is as sure as in the whole log.
+        """
+        if len(influences) < 2:
+            return float(np.ptp(np.append(self.fitted.returns, self.held.returns)))
+        variance = influences.var(ddof=1)
+        between_neighbours = np.square(np.diff(influences[self._by_return])).mean() / 2
+        within = min(variance, between_neighbours)
+        return float(np.sqrt((within + self.held_share * (variance - within)) / len(influences)))
+
+    @functools.cached_property
+    def _by_return(self) -> cb.Array:
+        ties = cb.random_generator("ties").random(len(self.held))
+        return np.lexsort([ties, self.held.returns, self.held_stages])
+
+    def fingerprint(self) -> list[Any]:
+        return [
+            self.fitted.content_hash(),
+            self.held.content_hash(),
+            self.fitted_stages.tolist()[:: 1 + len(self.fitted) // 1000],
+            str(self.spec.action_space),
+        ]
+
+
+@attrs.frozen(eq=False)
+class Standardised:
+    """Rows with mean 0 and variance 1 in each entry. An entry that never varies reads 0."""
+
+    mean: cb.Array
+    spread: cb.Array
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, values: cb.Array) -> "Standardised":
+        rows = values.reshape(len(values), -1)
+        spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(0, dtype=np.float64), 0)
+        return cls(rows.mean(0, dtype=np.float64), spread, values.shape[1:])
+
+    def __call__(self, values: cb.Array) -> Tensor:
+        rows = (values.reshape(len(values), -1) - self.mean) / np.where(self.spread > 0, self.spread, np.inf)
+        return torch.from_numpy(rows.astype(np.float32))
+
+    def undo(self, rows: Tensor) -> cb.Array:
+        return (self.mean + self.spread * rows.numpy()).reshape(*rows.shape[:-1], *self.shape)
+
+
+def steps_paid(episodes: cb.Episodes) -> cb.Array:
+    """For each episode, the rewards in its return. A last row whose outcome was not logged has one too."""
+    return episodes.lengths + (0 if episodes.trailing_rewards is None else ~episodes.terminated)
+
+
+def actions_of(policy: cb.Policy, observations: cb.Array) -> cb.Array:
+    """[seeds, rows, ...]. A learner prepares each shape of input once, so every call has the same one."""
+    size = min(_CHUNK, len(observations))
+    chunks = []
+    for start in range(0, len(observations), size):
+        rows = np.arange(start, start + size) % len(observations)
+        chunks.append(policy.act(np.stack([observations[rows]] * len(policy.seeds))))
+    return np.concatenate(chunks, 1)[:, : len(observations)]
+
+
+def _thinned(episodes: cb.Episodes, mask: cb.Array, most: int) -> cb.Array:
+    numbers = np.flatnonzero(mask)
+    count = max(2, int(len(numbers) * most / episodes.lengths[numbers].sum()))
+    if count >= len(numbers):
+        return numbers
+    by_return = numbers[np.argsort(episodes.returns[numbers], kind="stable")]
+    return np.sort(by_return[((np.arange(count) + 0.5) * len(numbers) / count).astype(np.int64)])
