@@ -20,8 +20,10 @@ from corlbench.engine.backend.hardware import one_core
 from corlbench.plugin.registry import Registry
 from corlbench.runner.plan.identity import PROTOCOL
 from corlbench.util.settings import build
+from corlbench_builtin.estimates.evidence import Evidence
+from corlbench_builtin.estimates.scoring import Scoring
 from corlbench_builtin.worlds import WORLDS
-from helpers import algorithm, episodes, make_learner, train
+from helpers import SPEC, algorithm, episodes, make_learner, train
 
 STORED = Path(__file__).with_name("golden") / "values.json"
 REGISTRY = Registry(installed=False)
@@ -96,6 +98,14 @@ def scored(kind, **settings):
     return stream.stage(2, damping).episodes.rewards.sum(), *stream.evaluate(2, damping, 2).values()
 
 
+def estimated(length):
+    """Logs so small that the models' few updates do not magnify the last bits."""
+    log = episodes([length] * (160 // length), terminated=np.ones(160 // length, bool))
+    scoring = Scoring(Evidence.of(SPEC, [log], 0.5))
+    columns = scoring.columns(cb.Policy((0,), lambda seen: np.tanh(seen[..., :2])))
+    return columns["estimate"], columns["estimate_error"]
+
+
 def whole_run():
     """The scales, the sampling, the memory, the evaluation and the records."""
     stages = [episodes([10] * 6, seed=seed, terminated=np.full(6, seed == 2)) for seed in range(3)]
@@ -146,6 +156,8 @@ def cases():
     }
     for name, cls in REGISTRY.all("stream kind").items():
         found[f"stream {name}"] = cls.version, functools.partial(scored, name, **streams[name])
+    for length in (1, 8):
+        found[f"estimates from episodes of length {length}"] = Scoring.version, functools.partial(estimated, length)
     found["data of the maze"] = 1, functools.partial(generated, "corlbench/PointMaze-v0", "middle-leg")
     for robot in ROBOTS:
         found[f"data of {robot} on mujoco {mujoco.__version__}"] = (

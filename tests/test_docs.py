@@ -1,9 +1,14 @@
 """The manual's examples run."""
 
 import re
+import runpy
 import shlex
+import shutil
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
+import pandas as pd
 import pytest
 
 import corlbench as cb
@@ -68,18 +73,47 @@ def test_the_tutorial(tmp_path):
     assert "best-half" in next(tmp_path.glob("leaderboard/boards/*.csv")).read_text()
 
 
-def test_from_a_log_to_a_policy(tmp_path, monkeypatch):
+def test_running_on_a_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "logs").mkdir()
     log = table([3] * 12, [True] * 12)
     log.assign(time=log["time"].min() + (log["time"] - log["time"].min()) / 5, profit=1.0).to_csv("logs/robot.csv")
     Path("robot.toml").write_text(*examples("logs.md", "toml"))
-    for _, *arguments in commands("logs.md"):
-        done = command(*arguments, *SHORT * (arguments[0] == "run"))
+    inspect, run = (arguments for _, *arguments in commands("logs.md"))
+    for done in (command(*inspect), command(*run, *SHORT)):
         assert done.returncode == 0, done.stderr
-    names = {}
-    exec(*examples("logs.md", "python"), names)
-    assert names["action"].shape == (1,) and Path("policy.pt2").exists() and Path("policy.onnx").exists()
+    assert cb.load_policy("results/robot", "iql", "replay")([0.3, -1.2]).shape == (1,)
+
+
+@pytest.mark.slow
+def test_from_raw_files_to_exported_policies(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    for _, *arguments in commands("deploy.md"):
+        done = command(*arguments)
+        assert done.returncode == 0, done.stderr
+    names, truth = {}, runpy.run_path("examples/make_logs.py")
+    for code in examples("deploy.md", "python"):
+        exec(code, names)
+    assert examples("deploy.md", "toml")[0] in Path("examples/pricing.toml").read_text()
+    assert names["prices"][0] <= 15 and names["prices"][1] >= 30 and names["heater"] == 1
+
+    offers = truth["pricing"](np.random.default_rng(1), 20_000)
+    prices = cb.load_policy("results/pricing")(offers)
+    earned = (prices * truth["chance_of_sale"](offers["Segment"], offers["Rival price"], prices)).mean()
+    best = pd.read_csv("results/pricing/leaderboard.csv").iloc[0]
+    assert best["lst_low"] < earned < best["lst_high"] and best["gain_over_log_low"] > 0
+    (heater,) = onnxruntime.InferenceSession("heating.onnx").run(
+        None, {"observation": np.float32([[19, 5], [23, np.nan]])}
+    )
+    assert heater.tolist() == [1, 0]
+
+
+def test_the_tables_are_those_of_the_published_boards():
+    tables = runpy.run_path(ROOT / "leaderboard/doc_tables.py")
+    pages = [page.read_text(encoding="utf-8") for page in tables["PAGES"]]
+    assert list(map(tables["with_fresh_tables"], pages)) == pages, "run python leaderboard/doc_tables.py"
+    assert sorted(re.findall(r"<!-- table (\S+) -->", "".join(pages))) == sorted(tables["TABLES"])
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("leaderboard/submissions/*")), ids=lambda folder: folder.name)
@@ -94,6 +128,10 @@ def test_a_submission_named_after_a_scenario_has_its_rows(folder):
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("leaderboard/*.md")]:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("leaderboard/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page.name}: {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w-]", "", own.lower().replace(" ", "-")) for own in headings], page.name

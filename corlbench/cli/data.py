@@ -149,7 +149,7 @@ def _read(file: str, given: Mapping[str, Any], plugins: list[Path] | None) -> "L
             raise InputError(f"--column {assignment}: expected ROLE=NAME, such as reward=profit")
         mapping[role] = [name.strip() for name in names.split(",")] if "," in names else names
     readers = Registry(plugins or (), only="readers").all("reader")
-    stated = {name: given[name] for name in setting_names(ReadOptions)} | {"columns": mapping}
+    stated: dict[str, Any] = {name: given[name] for name in setting_names(ReadOptions)} | {"columns": mapping}
     if str(stated["episodes"]).isdecimal():
         stated["episodes"] = int(stated["episodes"])
     return LogData(file=path, readers=readers, **build(ReadOptions, stated).stated()).log()

@@ -74,6 +74,8 @@ class Assessment:
     logged_error: float
     doubt: str = ""
     """Why the estimates failed their test on this log. Empty if they passed."""
+    most_uncertainty: float | None = None
+    """If the best policies' column "uncertainty" is above this, the estimates fail after all."""
 
 
 class Stream(abc.ABC):

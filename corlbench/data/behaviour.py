@@ -104,7 +104,7 @@ def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
     if isinstance(space, gym.spaces.Discrete):
         return lambda _, generators: space.start + np.array([g.integers(space.n) for g in generators])
     if isinstance(space, gym.spaces.MultiBinary):
-        space = gym.spaces.MultiDiscrete(np.full(space.shape, 2), space.dtype.type)
+        return uniform_behaviour(gym.spaces.MultiDiscrete(np.full(space.shape, 2), np.int8))
     if isinstance(space, gym.spaces.MultiDiscrete):
         return lambda _, generators: space.start + np.array([g.integers(space.nvec) for g in generators], space.dtype)
     if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):

@@ -73,7 +73,11 @@ def _entrance(place: Any, own: Input) -> Any:
     for number, label in enumerate(own.categories):
         numbers |= dict.fromkeys((label, label.lower(), label.upper(), label.title(), label.capitalize()), number)
     place.type.tensor_type.elem_type = onnx.TensorProto.STRING
-    table = {"keys_strings": list(numbers), "values_int64s": list(numbers.values()), "default_int64": -1}
+    table: dict[str, Any] = {
+        "keys_strings": list(numbers),
+        "values_int64s": list(numbers.values()),
+        "default_int64": -1,
+    }
     return onnx.helper.make_node("LabelEncoder", [own.name], [inner], domain="ai.onnx.ml", **table)
 
 
@@ -87,5 +91,5 @@ def _exit(place: Any, encoding: Encoding) -> Any:
         return onnx.helper.make_node("Identity", [inner], ["action"])
     words = list(choices.allowed[0] or ())
     place.type.tensor_type.elem_type = onnx.TensorProto.STRING
-    table = {"keys_int64s": list(range(len(words))), "values_strings": words}
+    table: dict[str, Any] = {"keys_int64s": list(range(len(words))), "values_strings": words}
     return onnx.helper.make_node("LabelEncoder", [inner], ["action"], domain="ai.onnx.ml", **table)

@@ -120,10 +120,12 @@ def _require_grounds(folder: Path, rows: list[Row]) -> None:
     """Take the first row for the best only if its estimate can be trusted. An only row is no choice, and is given."""
     if rows[0].facts.assessment is None:
         return
-    merits = {entry.row.names: entry.merit for entries in read_rows(folder) or () for entry in entries}
-    if doubt := rows[0].facts.doubt:
+    first = {entry.row.names: entry for entries in read_rows(folder) or () for entry in entries}.get(rows[0].names)
+    if first is None:  # the folder has lost the file that says so
+        cause = "the run's ranking is not in the folder"
+    elif doubt := first.doubt:
         cause = f"the estimates failed their self-test: {doubt}"
-    elif merits.get(rows[0].names) is None:
+    elif first.merit is None:
         cause = "the log holds too little of what the policy does to estimate its return"
     else:
         return

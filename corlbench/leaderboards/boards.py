@@ -140,7 +140,7 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
         ("board", [Entry(board.name) for board in boards]),
         ("conditions", [Entry(f"{row.stated_conditions} {conditions(row)}".strip()) for row in best]),
         ("rows", [Entry(str(len(board.origins)), len(board.origins)) for board in boards]),
-        ("first", [Entry("not ranked" if row.facts.doubt else row.titled("")) for row in best]),
+        ("first", list(map(_leader, boards))),
     ]
     index = Sheet.of(
         "Boards", "Rows are ranked together only if they share a scenario, a stream, a budget and a protocol.", columns
@@ -149,6 +149,11 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
     pages["index.html"] = to_html(_SITE_TITLE, [Section([index])], links).encode()
     folder = site_folder(root)
     folder.replace(pages, outdated=folder.written())
+
+
+def _leader(board: Board) -> Entry:
+    first = board.standings.ranked[0]
+    return Entry("not ranked" if board.standings.doubt(first) else first.titled(""))
 
 
 def _sources(board: Board) -> Sheet:

@@ -79,7 +79,11 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) 
             files | _figures(standings, stamp), outdated=FIGURES
         )  # an earlier run's would pass for this one's
     remember_rows(
-        folder.path, [RankedRow.of(row, standings.failed(row), standings.merit(row)) for row in standings.ranked]
+        folder.path,
+        [
+            RankedRow.of(row, standings.failed(row), standings.merit(row), standings.doubt(row))
+            for row in standings.ranked
+        ],
     )
     return results
 

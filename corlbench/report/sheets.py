@@ -54,7 +54,7 @@ def _board_sheet(standings: Standings, trained: list[Row]) -> Sheet:
         list(map(standings.merit, trained)), [standings.errors[row][standings.ranking] for row in trained]
     )
     testable = any(len(standings.seeds(row)) > 1 for row in trained)
-    ranks = {row: place for place, row in enumerate(trained) if not facts.doubt and _has_score(standings, row)}
+    ranks = {row: place for place, row in enumerate(trained) if not standings.doubt(row) and _has_score(standings, row)}
     leaders = {
         row for row, place in ranks.items() if (ties[place, 0] if testable else place == 0) and not lines[row]["failed"]
     }
@@ -88,7 +88,7 @@ def _metric_entries(name: str, lines: Mapping[Row, Line], bold: Collection[Row])
 
 
 def _caption(standings: Standings, rows: list[Row], testable: bool) -> str:
-    if doubt := rows[0].facts.doubt:
+    if doubt := standings.doubt(rows[0]):
         return f"Not ranked, because the estimates failed their self-test: {doubt}. {conditions(rows[0])}"
     caption = f"Mean over seeds ± half of its 95% interval, ranked by {standings.ranking}. {conditions(rows[0])}"
     if not all(_has_score(standings, row) for row in rows):

@@ -22,12 +22,14 @@ class RankedRow:
     lost_seeds: bool
     merit: float | None
     """The mean of its ranking metric, turned so that more is better."""
+    doubt: str = ""
+    """Why its board is not ranked."""
 
     @classmethod
-    def of(cls, row: Row, failed: int, merits: Array) -> Self:
+    def of(cls, row: Row, failed: int, merits: Array, doubt: str) -> Self:
         mean = float(merits.mean()) if len(merits) else math.nan
         bare = attrs.evolve(row, facts=attrs.evolve(row.facts, stage_weights=None))
-        return cls(row=bare, lost_seeds=failed > 0, merit=mean if math.isfinite(mean) else None)
+        return cls(row=bare, lost_seeds=failed > 0, merit=mean if math.isfinite(mean) else None, doubt=doubt)
 
 
 def read_rows(folder: Path) -> tuple[list[RankedRow], list[RankedRow]] | None:

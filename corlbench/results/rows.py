@@ -33,11 +33,6 @@ class Facts:
     """Set where its returns are estimates."""
 
     @property
-    def doubt(self) -> str:
-        """Why its board is not ranked. Empty if it is."""
-        return "" if self.assessment is None else self.assessment.doubt
-
-    @property
     def protocol(self) -> int:
         return self.identity.get("protocol", 1)
 

@@ -11,7 +11,6 @@ import attrs
 import pandas as pd
 
 from corlbench import api
-from corlbench.core.stream import Progress
 from corlbench.plugin.registry import Registry
 from corlbench.report.analysis.standings import Standings
 from corlbench.runner.plan.jobs import Plan
@@ -73,9 +72,12 @@ def tune(
 
         def train(trial: Scenario) -> Standings:
             plan = Plan(trial, device, repeats=trials)
-            _require_ranking(plan, report)
             raised = api.train(plan, output.folder, runner, report)
-            return Standings(api.gather(plan, output.folder, raised), trial.metrics)
+            standings = Standings(api.gather(plan, output.folder, raised), trial.metrics)
+            for row in standings.ranked:
+                if doubt := standings.doubt(row):
+                    raise InputError(f"trials cannot be ranked, because the estimates failed their self-test: {doubt}")
+            return standings
 
         for done in range(trials):
             report("Trials", done, trials)
@@ -88,16 +90,6 @@ def tune(
         comment += f" of {' and '.join(task.file.name for task in tasks)}"
     output.write_scenario(search.best_pairs(), f"{comment}.")
     return Tuning(output.scenario, search.trials())
-
-
-def _require_ranking(plan: Plan, progress: Progress) -> None:
-    for stream in plan.scenario.streams:
-        if stream.reviews and stream.scored_by != "environment":
-            stream.prepare(progress)
-            if (assessment := stream.assess(progress)) and assessment.doubt:
-                raise InputError(
-                    f"trials cannot be ranked, since the estimates fail their self-test: {assessment.doubt}"
-                )
 
 
 class _Search:

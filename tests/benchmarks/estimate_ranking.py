@@ -1,8 +1,15 @@
 """How well the estimates rank policies whose true return is known: python estimate_ranking.py FOLDER [ENV]..."""
 
+import sys
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 from scipy import stats
+
+import corlbench as cb
+from corlbench import api
+from corlbench.report.analysis.trust import doubt_about
 
 ENVS = ("CartPole-v1", "Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
 
@@ -56,3 +63,24 @@ def scenario(env):
         "training": {"hidden": [64, 64], "learning_rate": 1e-3, "polyak": 0.01},
         "evaluation": {"episodes": 10},
     }
+
+
+def measure(env, folder):
+    results = cb.run(scenario(env), Path(folder, env), progress=False)
+    cells = [own for _, own in results.records.groupby(["algorithm", "strategy", "params", "seed"])]
+    policies = results.records.groupby(["algorithm", "strategy", "params", "seed", "stage"])[
+        ["return", "estimate"]
+    ].mean()
+    policies = policies.fillna(-np.inf).reset_index()  # one that has no estimate comes last
+    trained, final = policies[policies["stage"] >= 2], policies[policies["stage"] == 3]
+    all_rho, final_rho = (stats.spearmanr(own["return"], own["estimate"]).statistic for own in (trained, final))
+    true = final["return"].to_numpy()
+    shortfall = (true.max() - true[final["estimate"].argmax()]) / (true.max() - trained["return"].min())
+    plan = api.make_plan(scenario(env), (), (), None, None, "cpu", ())
+    doubt = doubt_about(plan.scenario.streams[0].assess(lambda *_: None), cells)
+    print(f"| {env} | {all_rho:.2f} | {final_rho:.2f} | {shortfall:.0%} | {doubt or 'passed'} |", flush=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or ENVS:
+        measure(name, sys.argv[1])

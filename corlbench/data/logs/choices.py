@@ -63,8 +63,10 @@ class Choices:
     @property
     def counts_up(self) -> bool:
         """Whether it is one run of whole numbers, which is an ordinary Discrete space."""
-        (own, *others) = self.allowed
-        return bool(own) and not others and isinstance(own[0], int) and own == tuple(range(own[0], own[0] + len(own)))
+        own = self.allowed[0]
+        if len(self.allowed) > 1 or not own or not isinstance(own[0], int):
+            return False
+        return own == tuple(range(own[0], own[0] + len(own)))
 
     def actions_of(self, log: Log) -> Array:
         """The number of each step's combination."""

@@ -25,7 +25,7 @@ def as_table(content: Any, mapping: Mapping[str, Any]) -> RawTable:
         frame = content.reset_index() if any(content.index.names) else content
         if frame.columns.has_duplicates:
             raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
-        return RawTable(dict(frame.items()))
+        return RawTable({str(name): column for name, column in frame.items()})
     if isinstance(content, RawTable):
         return content
     if isinstance(content, Mapping):

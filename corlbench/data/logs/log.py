@@ -95,8 +95,8 @@ def cached(source: object, version: object, read: Callable[[], Log]) -> Log:
     about: dict[str, Any] = json.loads(arrays.pop("about").item())
     for key in ("observation_columns", "action_columns"):
         about[key] = convert(tuple[Column, ...], about[key])
-    own = {name: arrays.pop(name, None) for name in PER_EPISODE}
-    return Log(episodes=Episodes(**arrays), **own, **about)
+    about |= {name: arrays.pop(name, None) for name in PER_EPISODE}
+    return Log(episodes=Episodes(**arrays), **about)
 
 
 def _as_arrays(log: Log) -> dict[str, Array]:

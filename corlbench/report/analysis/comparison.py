@@ -61,7 +61,9 @@ class Across:
 
 
 def across(all_standings: Sequence[Standings]) -> Across | None:
-    boards = [(standings, rows) for standings in all_standings for rows in standings.boards if not rows[0].facts.doubt]
+    boards = [
+        (standings, rows) for standings in all_standings for rows in standings.boards if not standings.doubt(rows[0])
+    ]
     if len(boards) < 2:
         return None
     normalised = all(rows[0].facts.reference for _, rows in boards)

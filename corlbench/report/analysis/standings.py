@@ -16,6 +16,7 @@ from corlbench.core.episodes import Array
 from corlbench.core.metric import Metric, stage_returns
 from corlbench.core.stream import Assessment
 from corlbench.report.analysis.intervals import mean_interval
+from corlbench.report.analysis.trust import doubt_about
 from corlbench.results.rows import Row
 from corlbench.results.runs import Run
 from corlbench.results.table_files import ROW
@@ -51,6 +52,19 @@ class Standings:
         """The mean over seeds, and the ends of its 95% interval."""
         return mean_interval(self.values[row][metric], self.errors[row][metric])
 
+    def doubt(self, row: Row) -> str:
+        """Why the row's board is not ranked. Empty if it is."""
+        return self._doubts.get(row.facts.board, "")
+
+    @functools.cached_property
+    def _doubts(self) -> dict[str, str]:
+        doubts = {}
+        for board, assessment in {row.facts.board: row.facts.assessment for row in self._cells}.items():
+            if assessment is not None:
+                rows = [row for row in self._cells if row.facts.board == board]
+                doubts[board] = doubt_about(assessment, (own for row in rows for own in self.frames(row).values()))
+        return doubts
+
     def seeds(self, row: Row) -> Array:
         """Those that finished."""
         cells = self._cells[row]
@@ -75,7 +89,7 @@ class Standings:
         boards = {board: place for place, board in enumerate(dict.fromkeys(row.facts.board for row in self._cells))}
 
         def place(row: Row) -> tuple[int, bool, float]:
-            if row.facts.doubt:  # such rows keep the scenario's order
+            if self.doubt(row):  # such rows keep the scenario's order
                 return boards[row.facts.board], False, 0
             merit = mean_interval(self.merit(row))[0]
             return boards[row.facts.board], self.failed(row) > 0, math.inf if math.isnan(merit) else -merit
@@ -89,7 +103,7 @@ class Standings:
     @functools.cached_property
     def lines(self) -> dict[Row, dict[str, Any]]:
         """The leaderboard by row. A board of estimates ends with the policy that wrote the log."""
-        lines = {}
+        lines: dict[Row, dict[str, Any]] = {}
         for rows in self.boards:
             lines |= {row: self._line(row) for row in rows}
             if (assessment := rows[0].facts.assessment) is not None:
@@ -141,7 +155,7 @@ class Standings:
         line: dict[str, Any] = dict(zip(ROW, (self.run.about.name, *row.names), strict=True))
         for name, figures in intervals.items():
             line |= {name + end: figure for end, figure in zip(_ENDS, figures, strict=True)}
-        self_test = f"failed: {row.facts.doubt}" if row.facts.doubt else "passed"
+        self_test = f"failed: {self.doubt(row)}" if self.doubt(row) else "passed"
         return line | {"scored_by": row.facts.scored_by, "self_test": self_test if row.facts.assessment else ""}
 
     def _positions(self, row: Row) -> Array:

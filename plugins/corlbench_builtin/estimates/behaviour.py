@@ -14,7 +14,7 @@ from corlbench_builtin.estimates.evidence import Evidence
 from corlbench_builtin.estimates.networks import Ensemble, gaussian, gaussian_loss
 
 GROUPS = 4
-_HIDDEN, _UPDATES = (128, 128), 4000
+_HIDDEN, _UPDATES = (128, 128), 3000
 
 
 def groups_of_stages(evidence: Evidence) -> cb.Array:

@@ -14,7 +14,7 @@ from corlbench_builtin.estimates.evidence import Evidence, Standardised
 from corlbench_builtin.estimates.networks import Ensemble, gaussian
 
 MEMBERS = 4
-_HIDDEN, _UPDATES = (128, 128, 128), 8000
+_HIDDEN, _UPDATES = (128, 128, 128), 10_000
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -40,16 +40,16 @@ class Dynamics:
             return (misfits * counted[rows]).sum(-1).mean() + ending
 
         network = Ensemble.fresh([inputs.shape[1], *_HIDDEN, 1 + 2 * targets.shape[1]], MEMBERS)
-        return attrs.evolve(self, network=network.fit(inputs, loss, _UPDATES, report))
+        return attrs.evolve(self, network=network.fit(inputs, loss, _UPDATES, report, _emphasis(data)))
 
     def inputs_of(self, data: cb.Episodes) -> Tensor:
         states = self.evidence.states(data.observations[data.observation_of_step])
         return torch.cat([states, self.evidence.action_features(data.actions)], 1)
 
     def step(self, states: Tensor, actions: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each member's next states, expected rewards and chances of ending, for its own rows."""
+        """Each member's next states, expected rewards and chances of ending, for its own [members, ..., ·]."""
         assert self.network is not None
-        outputs = self.network(torch.cat([states, actions], -1))
+        outputs = self.network(torch.cat([states, actions], -1).flatten(1, -2)).unflatten(1, states.shape[1:-1])
         means, log_spreads = gaussian(outputs[..., 1:])
         mean, spread, low, high, can_end = self._constants
         changes = mean[:-1] + spread[:-1] * (means[..., :-1] + log_spreads[..., :-1].exp() * noise)
@@ -83,3 +83,9 @@ class Dynamics:
         ends = torch.zeros(data.transitions)
         ends[(data.starts + data.lengths - 1)[data.terminated & (data.lengths < self.evidence.horizon)]] = 1
         return ends
+
+
+def _emphasis(data: cb.Episodes) -> Tensor:
+    """From 1 for the steps of the worst episode to 5 for the best's. The policies that matter are like the best."""
+    merit = (data.returns - data.returns.min()) / (np.ptp(data.returns) or 1)
+    return torch.from_numpy(1 + np.round(4 * merit).astype(np.int64)[data.episode_of_step])

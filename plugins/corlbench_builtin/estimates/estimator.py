@@ -25,10 +25,13 @@ class Estimate:
     coverage: float
     """The share of what the policy does that the log can speak for."""
     supported: bool
+    uncertainty: float = 0.0
+    """How far models that were fitted alike disagree on it, as a share of the range of returns."""
 
 
 class Estimator(abc.ABC):
     name: ClassVar[str]
+    most_uncertainty: ClassVar[float | None] = None
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence = evidence
@@ -62,7 +65,12 @@ class Estimator(abc.ABC):
         self.fitted(progress)
         returns = self.evidence.held.returns
         error = self.evidence.standard_error(returns)
-        return cb.Assessment(logged_return=float(returns.mean()), logged_error=error, doubt=self.doubt())
+        return cb.Assessment(
+            logged_return=float(returns.mean()),
+            logged_error=error,
+            doubt=self.doubt(),
+            most_uncertainty=self.most_uncertainty,
+        )
 
     def columns(self, policy: cb.Policy) -> dict[str, cb.Array]:
         estimates = self.estimate(policy)
@@ -72,5 +80,6 @@ class Estimator(abc.ABC):
             "estimate_error": np.array([own.error for own in estimates]),
             "gain_over_log": values - self.evidence.held.returns.mean(),
             "gain_over_log_error": np.array([own.gain_error for own in estimates]),
+            "uncertainty": np.array([own.uncertainty for own in estimates]),
             "coverage": np.array([own.coverage for own in estimates]),
         }

@@ -21,11 +21,15 @@ def held_out(episodes: cb.Episodes, share: float) -> cb.Array:
     """A mask of the episodes to keep from training. They are spread evenly from the lowest return to the highest."""
     total = len(episodes)
     count = min(max(1, round(share * total)), total - 1)
-    random = cb.random_generator("holdout", total)
-    by_return = np.lexsort([random.random(total), episodes.returns])
     mask = np.zeros(total, bool)
-    mask[by_return[((np.arange(count) + 0.5) * total / max(count, 1)).astype(np.int64)]] = True
+    mask[evenly_by_return(episodes.returns, count)] = True
     return mask
+
+
+def evenly_by_return(returns: cb.Array, count: int) -> cb.Array:
+    """The numbers of that many episodes, at even steps through their order by return. Ties are broken by lot."""
+    order = np.lexsort([cb.random_generator("holdout", len(returns)).random(len(returns)), returns])
+    return order[((np.arange(count) + 0.5) * len(returns) / max(count, 1)).astype(np.int64)]
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -91,12 +95,8 @@ class Evidence:
         return np.lexsort([ties, self.held.returns, self.held_stages])
 
     def fingerprint(self) -> list[Any]:
-        return [
-            self.fitted.content_hash(),
-            self.held.content_hash(),
-            self.fitted_stages.tolist()[:: 1 + len(self.fitted) // 1000],
-            str(self.spec.action_space),
-        ]
+        sizes = [np.bincount(stages).tolist() for stages in (self.fitted_stages, self.held_stages)]
+        return [self.fitted.content_hash(), self.held.content_hash(), sizes, str(self.spec.action_space)]
 
 
 @attrs.frozen(eq=False)
@@ -139,7 +139,4 @@ def actions_of(policy: cb.Policy, observations: cb.Array) -> cb.Array:
 def _thinned(episodes: cb.Episodes, mask: cb.Array, most: int) -> cb.Array:
     numbers = np.flatnonzero(mask)
     count = max(2, int(len(numbers) * most / episodes.lengths[numbers].sum()))
-    if count >= len(numbers):
-        return numbers
-    by_return = numbers[np.argsort(episodes.returns[numbers], kind="stable")]
-    return np.sort(by_return[((np.arange(count) + 0.5) * len(numbers) / count).astype(np.int64)])
+    return numbers if count >= len(numbers) else np.sort(numbers[evenly_by_return(episodes.returns[numbers], count)])

@@ -52,13 +52,25 @@ class Ensemble:
             values = torch.baddbmm(biases, functional.silu(values) if number else values, weights)
         return values
 
-    def fit(self, inputs: Tensor, loss: Loss, most_updates: int, report: Callable[[float], None]) -> Self:
-        """Train with a falling learning rate, and keep the weights that did best on rows that were set aside."""
+    def fit(
+        self,
+        inputs: Tensor,
+        loss: Loss,
+        most_updates: int,
+        report: Callable[[float], None],
+        repeats: Tensor | None = None,
+    ) -> Self:
+        """Train with a falling learning rate, and keep the weights that did best on rows that were set aside.
+
+        `repeats` says how often each row counts.
+        """
         generator = torch.Generator().manual_seed(0)
         shuffled = torch.randperm(len(inputs), generator=generator)
         set_aside = min(_MOST_VALIDATED, len(inputs) // 10)
         trained, validated = shuffled[set_aside:], shuffled[: set_aside or None]
         batch, period = min(_BATCH, len(trained)), max(2, min(most_updates, len(trained) // 4) // _CHECKS)
+        if repeats is not None:
+            trained = trained.repeat_interleave(repeats[trained])
         best, lowest = self.layers, math.inf
         self.layers = [layer.clone().requires_grad_() for layer in self.layers]
         optimiser = torch.optim.Adam(self.layers, fused=True)

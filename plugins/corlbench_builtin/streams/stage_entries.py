@@ -66,7 +66,7 @@ class StageEntry(cb.data.ReadOptions):
         if self.minari is not None:
             return cb.data.MinariData(self.minari)
         group = {"group": self.split.column} if self.split and self.split.column else {}
-        options = self.stated() | {"columns": {**self.columns, **group}}
+        options: dict[str, Any] = self.stated() | {"columns": {**self.columns, **group}}
         return cb.LogData(file=self.file, data=self.data, readers=readers, **options)
 
 
