@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -15,6 +16,8 @@ from corlbench.data.logs.roles import ColumnsByField
 from corlbench.util.errors import InputError
 
 MAX_CATEGORIES = 256
+_MOST_LABELS_WITH_UNITS = 20
+_WITH_UNIT = r"^\s*([-+−]?\p{Sc}\s*[-+−]?[\d.,]+|[-+−]?\d[\d.,]*[^\d]{1,8})\s*$"
 CHUNK = 16_384
 """Rows handled at once where a whole copy would raise the peak of memory."""
 
@@ -56,6 +59,8 @@ def _read_column(columns: Columns, name: str, known: tuple[str, ...] | None) -> 
         numbers = as_floats(columns.as_numbers(values, functools.partial(columns.fault, name)))
         return numbers, Column(name=name, shape=numbers.shape[1:])
     values = columns.single_values(name, values)
+    if known is None:
+        _refuse_units(pc.unique(values.drop_null()), name)
     if pc.count_distinct(values).as_py() > 4 * MAX_CATEGORIES:  # before they become Python's objects
         raise _too_many(name)
     labels, codes = distinct(values)
@@ -69,6 +74,15 @@ def _read_column(columns: Columns, name: str, known: tuple[str, ...] | None) -> 
         raise _too_many(name)
     numbers_of = {key: number for number, key in enumerate(spellings)}
     return _by_code([numbers_of[key] for key in keys], codes), Column(name=name, categories=tuple(spellings.values()))
+
+
+def _refuse_units(labels: Any, name: str) -> None:
+    """A few labels such as "10 mg" serve well as categories. Many are readings, whose order would be lost."""
+    if len(labels) > _MOST_LABELS_WITH_UNITS and pc.mean(pc.match_substring_regex(labels, _WITH_UNIT)).as_py() > 0.9:
+        raise InputError(
+            f"the column {name!r} holds numbers with a unit, such as {labels[0].as_py()!r}. "
+            "Take the unit out, or give the column the role `category`"
+        )
 
 
 def _by_code(numbers: list[int], codes: Array) -> Array:

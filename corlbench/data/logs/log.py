@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,8 @@ class Column:
 
 
 def category_key(label: object) -> str:
-    """What two spellings of one category share: letter case is ignored, and 7.0 is 7."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", str(label).strip().casefold())
+    """What two spellings of one category share: letter case and Unicode's forms are ignored, and 7.0 is 7."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFKC", str(label)).strip().casefold())
 
 
 @attrs.frozen(eq=False, kw_only=True)

@@ -48,7 +48,8 @@ class NumberStyle:
         marks = self.marks if self.stated else decimal_marks(tidy) or self.marks
         if len(marks) == 1:
             return min(marks)
-        for mark in ",." if self.dots_may_group else ",":
+        ambiguous = ",." if self.dots_may_group else ","
+        for mark in ambiguous:
             if (unclear := first_row(_matches(tidy, rf"\d[{mark}]\d"))) is not None:
                 raise fault(
                     unclear,

@@ -42,6 +42,21 @@ def test_numbers_can_be_categories_and_yes_and_no_are_numbers():
     assert [[*row[:2], row[-1]] for row in rows_of(stream, 1)] == [[0, 1, 1], [1, 0, 0], [0, 1, 1]]
 
 
+def test_a_category_is_one_in_any_unicode_form():
+    assert (
+        rows_of(stream_of(decisions(obs_kind=["café", "cafe\u0301", "ｃａｆé"], obs_level=0)), 1)[1:]
+        == [[1, *[0] * 8]] * 2
+    )
+
+
+@pytest.mark.parametrize("pattern", ["{} °C", "${}", "{}%"])
+def test_readings_with_a_unit_do_not_become_categories_unasked(pattern):
+    stage = decisions(obs_kind=[pattern.format(n / 2) for n in range(30)], obs_level=0)
+    with pytest.raises(cb.InputError, match="'obs_kind' holds numbers with a unit"):
+        stream_of(stage)
+    assert np.sum(rows_of(stream_of(stage | {"columns": {"category": "obs_kind"}}), 1)) == 30
+
+
 def test_what_cannot_be_encoded_is_refused():
     with pytest.raises(cb.InputError, match="'obs_kind' holds numbers in one stage and categories in another"):
         stream_of(decisions(), decisions(obs_kind=3))
