@@ -58,6 +58,7 @@ def commands(page):
 SHORT = ["--set", "budget.updates_per_stage=5", "--set", "training.hidden=[8]", "--workers", "1", "--seeds", "2"]
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     """At a small size, and with --plugin in place of installing, which test_plugin_kit.py covers."""
     source = tmp_path / "best-half/corlbench_best_half/__init__.py"

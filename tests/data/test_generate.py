@@ -81,6 +81,7 @@ def test_shipped_policies_return_what_they_state_and_a_third_of_the_expert(robot
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_trained_policy_learns_and_generates_data(tmp_path):
     out = tmp_path / "swing.safetensors"
     options = ["--steps", 30_000, "--check-every", 3000, "--target-return", -400, "--width", 32, "--out", out]

@@ -53,6 +53,7 @@ def standalone(policy, folder, **inputs):
     return np.array(json.loads(done.stdout))
 
 
+@pytest.mark.slow
 def test_scales_and_bounds_survive_loading_and_export(tmp_path):
     data = episodes([50] * 10)
     observations = data.observations * 20 + 1000
@@ -68,6 +69,7 @@ def test_scales_and_bounds_survive_loading_and_export(tmp_path):
     assert standalone(policy, tmp_path, observation=seen) == pytest.approx(np.stack([policy(seen)] * 2), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_dict_observations_and_discrete_actions_from_data_to_export(tmp_path):
     stream = {"env": "Gearbox-v0", "stages": [{"generate": "random", "transitions": 2000}]}
     iql = {"name": "iql", "discount": 0, "polyak": 0.2}

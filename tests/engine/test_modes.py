@@ -45,11 +45,13 @@ def test_each_strategy_stacks(name, caplog):
 
 
 @pytest.mark.parametrize(("name", "strategies"), [("eiql", ("replay", "si")), ("td3bc", ("agem",))])
+@pytest.mark.slow
 def test_compiled(name, strategies, caplog):
     assert_matches_plain(name, *strategies, mode="compiled")
     assert not warned(caplog)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.11 compiles emulated rounding away")
 def test_compiled_bf16_keeps_its_rounding_and_is_compiled_only_once(caplog, monkeypatch):
     def weights(**setup):
         return train(make_learner("bc", updates=1, **setup), episodes())["actor/momentum"]
@@ -61,6 +63,7 @@ def test_compiled_bf16_keeps_its_rounding_and_is_compiled_only_once(caplog, monk
     assert not warned(caplog)
 
 
+@pytest.mark.slow
 def test_the_gpus_compiler_route_on_the_cpu(caplog, monkeypatch):
     monkeypatch.setattr(compiler, "_compile_to_library", compiler._compile_in_process)
     assert_matches_plain("bc", mode="compiled")
@@ -174,6 +177,7 @@ def test_a_plugin_can_ask_for_torchs_precision(monkeypatch):
     assert torch.get_float32_matmul_precision() == before
 
 
+@pytest.mark.slow
 def test_a_damaged_library_is_compiled_again(caplog, monkeypatch, tmp_path):
     method = algorithm("bc", hidden=(4,))
     monkeypatch.setenv("CORLBENCH_CACHE", str(tmp_path / "first"))

@@ -126,9 +126,13 @@ def test_large_rewards_are_learned_after_a_stage_with_next_to_none(early_reward)
     first.rewards[:] *= early_reward
     second.rewards[:] = 1e4 * (2 - np.square(second.actions - 0.5).sum(1))
     method = algorithm("iql", hidden=(32,), batch_size=64, learning_rate=0.01, polyak=0.1, inverse_temperature=20)
-    learner = make_learner(method, scaling=MEASURED, updates=250, mode="stacked")
-    train(learner, first, second)
-    np.testing.assert_allclose(learner.act(second.observations[None, :50]).mean(1)[0], 0.5, atol=0.15)
+
+    def distance_from_best(*stages):
+        learner = make_learner(method, scaling=MEASURED, updates=250, mode="stacked", seeds=(0, 1, 2, 3))
+        train(learner, *stages)
+        return np.abs(learner.act(np.stack([second.observations[:50]] * 4)).mean(1) - 0.5).mean()
+
+    assert distance_from_best(first, second) < distance_from_best(second) + 0.03 < 0.15
 
 
 class Ordinary(nn.Module):

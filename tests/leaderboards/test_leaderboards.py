@@ -122,6 +122,7 @@ def test_a_rerun_confirms_real_records_and_exposes_forged_ones(root):
         rerun(submission, None, None, None, ())
 
 
+@pytest.mark.slow
 def test_on_other_hardware_a_rerun_allows_the_noise_of_seeds_and_no_more(root):
     submission = read_submission(root / "submissions/baselines")
     run = submission.run

@@ -135,6 +135,7 @@ def with_little_room(limit, *arguments, **options):
         (30_000, "data import log.csv mine/full-v0"),
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_gives_one_message_and_the_same_command_then_works(tmp_path, limit, arguments):
     (tmp_path / "tiny.toml").write_text(PENDULUM)
     table([3] * 40, [True] * 40).to_csv(tmp_path / "log.csv")
@@ -145,7 +146,7 @@ def test_a_full_disk_gives_one_message_and_the_same_command_then_works(tmp_path,
     errors = [line for line in refused.stderr.splitlines() if not line.startswith("Ended")]
     assert refused.returncode == 2 and len(errors) == 1, refused.stderr
     assert errors[0].startswith("Error: cannot write ") and "File too large" in errors[0]
-    assert pd.read_csv(tmp_path / "out/leaderboard.csv")["lst"].equals(before["lst"])
+    assert pd.read_csv(tmp_path / "out/leaderboard.csv", float_precision="round_trip")["lst"].equals(before["lst"])
     assert not list(tmp_path.rglob(".draft-*"))
     assert command(*arguments.split(), cwd=tmp_path).returncode == 0
 

@@ -29,6 +29,7 @@ def same_results(first, second):
     return all(files) and boards[0].equals(boards[1])
 
 
+@pytest.mark.slow
 def test_shards_merged_equal_one_run(tmp_path, scenario, monkeypatch):
     cb.run(scenario, tmp_path / "whole", workers=1)
     shards = [cb.run(scenario, tmp_path / f"shard{i}", workers=1, shard=f"{i}/3") for i in (1, 2, 3)]

@@ -90,6 +90,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C"])
+@pytest.mark.slow
 def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_scores(folder, unbroken, how):
     (folder / "hold").touch()
     running = start(folder)
@@ -108,6 +109,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes_to_the_same_scores(folder, 
     assert (folder / "out/scores.csv").read_text() == unbroken
 
 
+@pytest.mark.slow
 def test_two_runs_sharing_a_folder_do_each_cell_once_and_corrupt_nothing(folder, unbroken):
     for running in [start(folder), start(folder)]:
         running.communicate(timeout=200)
@@ -116,6 +118,7 @@ def test_two_runs_sharing_a_folder_do_each_cell_once_and_corrupt_nothing(folder,
     assert len((folder / "stages").read_text()) == 2 * 2 * 2 * 3  # combinations, seeds, stages, parts
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_fails_only_its_own_cells(folder):
     finished = command(*RUN, "-s", "crash", "-s", "naive", "-s", "l2", cwd=folder)
     assert finished.returncode == 1
@@ -125,6 +128,7 @@ def test_a_worker_that_dies_fails_only_its_own_cells(folder):
     assert dict(zip(board["strategy"], board["failed"], strict=True)) == {"crash": 2, "naive": 0, "l2": 0}
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_can_define_its_plugin_in_place(folder, unbroken):
     call = 'import sys; cb.run("tiny.toml", "out", workers=2, plugins=[sys.modules[__name__]])'
     (folder / "script.py").write_text(GATE + call)
@@ -160,6 +164,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
+@pytest.mark.slow
 def test_a_pipe_that_has_no_arrows_gets_the_tables(folder):
     for arguments in (["list", "metrics"], ["run", "tiny.toml", "--plugin", "gate.py", "-s", "naive", "--workers", 1]):
         done = command(*arguments, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")

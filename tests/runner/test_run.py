@@ -174,7 +174,7 @@ def test_interrupting_at_every_point_gives_the_records_of_an_unbroken_run(tmp_pa
 
     def save_and_stop(self):
         save(self)
-        if self._progress.next_stage <= 2:
+        if self._state.next_stage <= 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
@@ -234,6 +234,7 @@ def test_plugin_metrics_normalised_scores_and_references(tmp_path, caplog):
     assert caplog.text.count("The metric broken is left empty") == 1
 
 
+@pytest.mark.slow
 def test_iql_learns_pendulum_from_random_data(tmp_path):
     settings = {
         "stream.stages": [{"generate": "random", "transitions": 20_000}],

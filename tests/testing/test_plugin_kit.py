@@ -112,6 +112,7 @@ def test_each_fault_fails_its_own_check(cls, expected):
         assert message.startswith("plugin mine: strategy tried: ") and piece in message
 
 
+@pytest.mark.slow
 def test_a_new_plugin_passes_its_own_tests(tmp_path):
     assert command("plugin", "new", "my-idea", cwd=tmp_path).returncode == 0
     assert len((tmp_path / "my-idea/corlbench_my_idea/__init__.py").read_text().splitlines()) <= 25
@@ -122,6 +123,7 @@ def test_a_new_plugin_passes_its_own_tests(tmp_path):
     assert "exists already" in command("plugin", "new", "my-idea", cwd=tmp_path).stderr
 
 
+@pytest.mark.slow
 def test_the_example_installs_into_a_new_environment_and_its_rows_appear(tmp_path):
     """The environment borrows corlbench and its libraries, so that nothing is downloaded."""
     venv.create(tmp_path / "env")

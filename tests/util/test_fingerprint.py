@@ -237,7 +237,9 @@ def test_editing_or_moving_a_built_in_file_retrains_nothing_and_changes_no_board
     again = command("run", "tiny.toml", "--out", "out", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(copy.parent)})
     assert again.returncode == 0 and "Ended" not in again.stderr
     assert (tmp_path / "out/run.json").read_text() == about
-    assert pd.read_csv(tmp_path / "out/scores.csv")["return"].equals(first.scores["return"])
+    assert pd.read_csv(tmp_path / "out/scores.csv", float_precision="round_trip")["return"].equals(
+        first.scores["return"]
+    )
 
 
 def test_a_file_that_only_registers_an_environment_serves_workers(folder):

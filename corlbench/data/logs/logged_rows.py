@@ -46,7 +46,7 @@ class LoggedRows:
     @property
     def end_flags(self) -> Array:
         ends = [values for role, values in self.flags.items() if role != "start"]
-        return functools.reduce(np.logical_or, ends, np.zeros(len(self), bool))
+        return np.asarray(np.any(ends, axis=0)) if ends else np.zeros(len(self), bool)
 
     def lack_actions(self, rows: Array) -> Array:
         return np.isnan(self.actions.values[rows]).all(1)

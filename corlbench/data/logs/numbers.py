@@ -14,7 +14,8 @@ from corlbench.util.errors import InputError
 Fault = Callable[[int, str], InputError]
 """Makes the error for a row and a cause."""
 
-_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
+_NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?0*[12]?\d?\d)?|(?i:inf|infinity|nan))$"
+"""Exponents stay below 300, within what float64 holds."""
 LOOKS_NUMERIC = r"^(\[|[-+−]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?$|[-+]?(?i:inf|infinity)$)"
 _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "dot", ",": "comma"}

@@ -45,7 +45,7 @@ def plot_returns(standings: Standings) -> Figure | None:
                 axes.axvline(boundary, color="0.75", linewidth=0.6, zorder=0)
         axes.set_ylabel(probes.get(column, f"{quantity}\n{stream}".strip()), parse_math=False)
     seeds = records["seed"].nunique()
-    summary = f"mean of {seeds} seeds with 95% intervals" if seeds > 1 else "one seed"
+    summary = f"mean of {seeds} seeds, with 95% intervals over seeds" if seeds > 1 else "one seed"
     if len(set(labels.values())) > MAX_CURVES or len(by_stream) > _MAX_STREAMS:
         summary += ", first rows only"
     all_axes[0].set_title(f"{standings.run.about.name}: {summary}", loc="left")

@@ -22,13 +22,18 @@ def held_out(episodes: cb.Episodes, share: float) -> cb.Array:
     total = len(episodes)
     count = min(max(1, round(share * total)), total - 1)
     mask = np.zeros(total, bool)
-    mask[evenly_by_return(episodes.returns, count)] = True
+    mask[evenly_by_return(episodes.returns, count, _length_classes(episodes))] = True
     return mask
 
 
-def evenly_by_return(returns: cb.Array, count: int) -> cb.Array:
-    """The numbers of that many episodes, at even steps through their order by return. Ties are broken by lot."""
-    order = np.lexsort([cb.random_generator("holdout", len(returns)).random(len(returns)), returns])
+def _length_classes(episodes: cb.Episodes) -> cb.Array:
+    """Where no episode terminates, only equally long ones are compared. So the rewards' offset has no say."""
+    return np.zeros_like(episodes.lengths) if episodes.terminated.any() else episodes.lengths
+
+
+def evenly_by_return(returns: cb.Array, count: int, *classes: cb.Array) -> cb.Array:
+    """The numbers of that many episodes, at even steps through their order by class and return. Ties go by lot."""
+    order = np.lexsort([cb.random_generator("holdout", len(returns)).random(len(returns)), returns, *classes])
     return order[((np.arange(count) + 0.5) * len(returns) / max(count, 1)).astype(np.int64)]
 
 
@@ -92,7 +97,7 @@ class Evidence:
     @functools.cached_property
     def _by_return(self) -> cb.Array:
         ties = cb.random_generator("ties").random(len(self.held))
-        return np.lexsort([ties, self.held.returns, self.held_stages])
+        return np.lexsort([ties, self.held.returns, _length_classes(self.held), self.held_stages])
 
     def fingerprint(self) -> list[Any]:
         sizes = [np.bincount(stages).tolist() for stages in (self.fitted_stages, self.held_stages)]

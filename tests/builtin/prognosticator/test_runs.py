@@ -43,6 +43,7 @@ def test_an_updates_arrays_do_not_wait_for_pythons_collector(tmp_path, monkeypat
     assert counts == [1] * 10
 
 
+@pytest.mark.slow
 def test_prognosticator_beats_both_baselines_and_lands_near_the_published_regret(tmp_path):
     results = run(tmp_path, seeds=8)
     regret = results.leaderboard.set_index("algorithm")["regret"].to_dict()
@@ -84,6 +85,7 @@ def test_an_interrupted_run_repeats_an_unbroken_one_and_seeds_are_independent(tm
     pd.testing.assert_frame_equal(run(tmp_path / "broken", scenario, seeds=[0, 1]).records, unbroken)
 
 
+@pytest.mark.slow
 def test_a_policy_gradient_learns_any_gymnasium_environment_under_drift(tmp_path):
     method = {"name": "onpg", "learning_rate": 0.03, "steps": 1, "entropy": 0}
     scenario = {"algorithms": [method], "stream": CARTPOLE | {"episodes": 150}, "evaluation": {"episodes": 1}}
@@ -114,6 +116,7 @@ def test_a_seed_with_nan_rewards_leaves_the_others_alone():
     assert weights(math.nan) == ([0], weights(1)[1])
 
 
+@pytest.mark.slow
 def test_spin_deploys_improvements_and_is_safer_than_its_stationary_baseline(tmp_path):
     results = run(tmp_path, "spin", seeds=6, set={"stream.speed": 3, "stream.episodes": 1000, "spin.steps": 8})
     unsafe = results.leaderboard.set_index("params")["unsafe"]
