@@ -46,10 +46,10 @@ class LoggedRows:
     @property
     def end_flags(self) -> Array:
         ends = [values for role, values in self.flags.items() if role != "start"]
-        return np.asarray(np.any(ends, axis=0)) if ends else np.zeros(len(self), bool)
+        return np.any(ends, axis=0) if ends else np.zeros(len(self), bool)
 
     def lack_actions(self, rows: Array) -> Array:
-        return np.isnan(self.actions.values[rows]).all(1)
+        return np.asarray(np.isnan(self.actions.values[rows]).all(1))
 
     def place(self, row: int, column: str | None = None) -> str:
         episode = self.end_flags[:row].sum() if self.ids is None else self.labels[self.ids[row]]
