@@ -19,6 +19,11 @@ def as_floats(values: Any) -> Array:
     return values.astype(np.float32 if fits else np.float64, copy=False)
 
 
+def rows_per_episode(last: Array) -> Array:
+    """From a mask of each episode's last row."""
+    return np.diff(np.flatnonzero(last), prepend=-1)
+
+
 def ranges(starts: Array, lengths: Array) -> Array:
     """The numbers from each start to just before start + length, one run after another."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import attrs
 import numpy as np
 
-from corlbench.core.episodes import Array, Episodes
+from corlbench.core.episodes import Array, Episodes, rows_per_episode
 from corlbench.data.logs.boundaries import Boundaries, find_boundaries
 from corlbench.data.logs.columns import Columns, is_text
 from corlbench.data.logs.labels import label_ranks
@@ -88,7 +88,7 @@ def _check_numbers(logged: LoggedRows, boundaries: Boundaries) -> str:
 def _episodes_of(logged: LoggedRows, boundaries: Boundaries) -> tuple[Episodes, Array, list[str]]:
     """The episodes, the table's row for each of their steps, and notes on what was left out."""
     rows, ends = boundaries.rows, np.flatnonzero(boundaries.last)
-    row_counts, has_action = np.diff(ends, prepend=-1), ~logged.closing[rows[ends]]
+    row_counts, has_action = rows_per_episode(boundaries.last), ~logged.closing[rows[ends]]
     # An episode's last row is a step if its outcome is logged, or does not matter. Otherwise it only gives
     # the last observation.
     ends_in_step = has_action & (boundaries.terminated[ends] | (logged.next_observations is not None))

@@ -3,7 +3,7 @@
 import attrs
 import numpy as np
 
-from corlbench.core.episodes import Array, ranges
+from corlbench.core.episodes import Array, ranges, rows_per_episode
 from corlbench.data.logs.logged_rows import LoggedRows
 from corlbench.data.logs.options import ReadOptions
 from corlbench.data.logs.ordering import RESTART_HINT, check_sequence, ordered_rows
@@ -151,7 +151,7 @@ class _Search:
 
     def _order_of_first_use(self, last: Array) -> Array:
         """Positions that put the episodes in order of their starts, whatever their ids."""
-        lengths = np.diff(np.flatnonzero(last), prepend=-1)
+        lengths = rows_per_episode(last)
         starts, times = np.cumsum(lengths) - lengths, self._logged.times
         first_rows = self._rows[starts]
         order = np.lexsort([first_rows] if times is None else [first_rows, times.values[first_rows]])
@@ -159,7 +159,7 @@ class _Search:
 
     def _step_numbers(self, last: Array) -> Array:
         """Each row's number in its episode, from 1."""
-        lengths = np.diff(np.flatnonzero(last), prepend=-1)
+        lengths = rows_per_episode(last)
         return ranges(np.ones_like(lengths), lengths)
 
     def _apply_time_limit(self, last: Array) -> None:

@@ -59,9 +59,10 @@ def _read_column(columns: Columns, name: str, known: tuple[str, ...] | None) -> 
         numbers = as_floats(columns.as_numbers(values, functools.partial(columns.fault, name)))
         return numbers, Column(name=name, shape=numbers.shape[1:])
     values = columns.single_values(name, values)
+    different = pc.unique(values).drop_null()
     if known is None:
-        _refuse_units(pc.unique(values.drop_null()), name)
-    if pc.count_distinct(values).as_py() > 4 * MAX_CATEGORIES:  # before they become Python's objects
+        _refuse_units(different, name)
+    if len(different) > 4 * MAX_CATEGORIES:  # before they become Python's objects
         raise _too_many(name)
     labels, codes = distinct(values)
     keys = list(map(category_key, labels))

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from corlbench.core.episodes import Array, Episodes, as_floats
+from corlbench.core.episodes import Array, Episodes, as_floats, rows_per_episode
 from corlbench.data.logs.columns import Columns, flat_columns
 from corlbench.data.logs.raw_table import Deferred, RawTable, require_room
 from corlbench.data.logs.roles import ColumnRoles, assign_roles, squashed
@@ -95,7 +95,7 @@ def _lengths_by_marks(arrays: dict[str, Any], roles: ColumnRoles, steps: int) ->
             last[:-1] |= _alone(arrays, name).flags(name)[1:]
         elif role in ("terminated", "truncated", "done", "not_terminated"):
             last |= _alone(arrays, name).flags(name) ^ (role == "not_terminated")
-    return np.diff(np.flatnonzero(last), prepend=-1)
+    return rows_per_episode(last)
 
 
 def _alone(arrays: dict[str, Any], name: str) -> Columns:

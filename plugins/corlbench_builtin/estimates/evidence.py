@@ -76,12 +76,6 @@ class Evidence:
             return torch.from_numpy(actions[:, None] == space.start + np.arange(space.n)).float()
         return self.continuous_actions(actions)
 
-    def actions_from(self, features: Tensor) -> cb.Array:
-        space = self.spec.action_space
-        if isinstance(space, gym.spaces.Discrete):
-            return features.argmax(-1).numpy() + space.start
-        return self.continuous_actions.undo(features)
-
     def standard_error(self, influences: cb.Array) -> float:
         """Of a mean over the held-out episodes, given how much each one moves it.
 
