@@ -53,6 +53,7 @@ from .core.learner import (
     Cost as Cost,
     Learner as Learner,
     Method as Method,
+    Player as Player,
     Scaling as Scaling,
     Setup as Setup,
 )

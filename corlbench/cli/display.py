@@ -45,7 +45,8 @@ def show_results(results: Results) -> None:
 
 
 def show_plan(plan: "Plan", folder: Path, workers: int | None) -> None:
-    from corlbench.runner.plan.sizing import training_flops, worker_count
+    from corlbench.runner.plan.sizing import training_flops
+    from corlbench.runner.plan.staffing import worker_count
 
     if plan.data_at_hand:
         plan.prepare(lambda *_: None)

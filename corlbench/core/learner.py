@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 import attrs
 
@@ -65,6 +65,14 @@ class Cost:
     """The most seeds worth stacking on a CPU. None decides from `weights`."""
     seconds: float | None = None
     """For the whole stream, from a method whose own loop takes no notice of the budget's updates."""
+
+
+class Player(Protocol):
+    """As much of a learner as it takes to act on a saved policy. Its actions depend on nothing else."""
+
+    def load_policy_state(self, state: dict[str, Any]) -> None: ...
+
+    def act(self, observations: Array) -> Array: ...
 
 
 class Learner(abc.ABC):
@@ -132,6 +140,8 @@ class Method(abc.ABC):
     """Raise it when a change alters its results. Rows of different versions are kept apart."""
     continues: ClassVar[bool] = False
     """Whether its learners take no notice of `Setup.stages`, so that a finished run can go on to a new stage."""
+    uses_gpu: ClassVar[bool] = True
+    """Whether its learners train on `Setup.device`. If not, they get a core each even where there is a GPU."""
     reward_centre: ClassVar[float] = 0.0
     """Where the middle of the scaled rewards is put, while no episode terminates and so any offset will do."""
     search_space: ClassVar[Mapping[str, Any]] = {}
@@ -139,6 +149,10 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def learner(self, setup: Setup) -> Learner: ...
+
+    def player(self, setup: Setup) -> Player | None:
+        """What acts on the CPU just as its learner would. With one, spare cores evaluate while training goes on."""
+        return None
 
     def check(self, setup: Setup) -> None:
         """Raise InputError if this method cannot work with the setup's spaces or strategies."""

@@ -7,11 +7,12 @@ from typing import ClassVar
 import attrs
 from torch import Tensor
 
-from corlbench.core.learner import Cost, Learner, Method, Setup
+from corlbench.core.learner import Cost, Learner, Method, Player, Setup
 from corlbench.core.stream import Spec
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
 from corlbench.engine.nets import Nets
+from corlbench.engine.player import EnginePlayer
 from corlbench.engine.scaling import check_offline
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
@@ -58,6 +59,9 @@ class Algorithm(Method):
 
     def learner(self, setup: Setup) -> Learner:
         return EngineLearner(self, setup)
+
+    def player(self, setup: Setup) -> Player:
+        return EnginePlayer(self, setup)
 
     def check(self, setup: Setup) -> None:
         check_offline(setup, self.discrete_actions)

@@ -33,7 +33,7 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
         modules = [part.module for part in algorithm.parts(setup.spec).values()]
     weights = sum(tensor.numel() for module in modules for tensor in module.parameters() if not is_lazy(tensor))
     floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
-    if 4 * floats > memory_bytes(setup.device):  # too large even to try
+    if 4 * floats > memory_bytes("cpu"):  # too large even to try
         return Cost(0.0, weights, 4 * floats)
     program = Program(algorithm, attrs.evolve(setup, strategies=()))
     flops, activations = _per_row(program)

@@ -1,20 +1,16 @@
 """Running a program for a group of seeds: plainly, stacked, or stacked and compiled."""
 
-import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from corlbench.core.episodes import Array
 from corlbench.core.learner import Mode, Setup
 from corlbench.engine.backend.compiler import Call, capture_on_gpu, compile_graph
-from corlbench.engine.backend.graphs import bind, take_views, trace, unbatch_single_products
+from corlbench.engine.backend.graphs import bind, trace, unbatch_single_products, upload_constants
 from corlbench.engine.backend.hardware import arithmetic_for
-from corlbench.engine.backend.lowering import in_numpy
 from corlbench.engine.nets import Nets, State
 from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.update import Objective, Phase, Program
@@ -67,7 +63,6 @@ class Executor:
         self._resting = program.resting_networks(setup.device)
         self.preparing_seconds = 0.0
         self._calls: dict[Phase, Call] = {}
-        self._policies: dict[tuple[int, ...], Callable[[Array], Array]] = {}
 
     def update(self) -> None:
         """One update of every seed, on what is in `inputs`."""
@@ -78,11 +73,6 @@ class Executor:
             self.preparing_seconds += time.monotonic() - start
         self._calls[phase]()
         self.updates += 1
-
-    def act(self, observations: Array) -> Array:
-        if observations.shape not in self._policies:
-            self._policies[observations.shape] = self._prepare_policy(observations)
-        return self._policies[observations.shape](observations)
 
     def nets(self, position: int) -> Nets:
         """One seed's networks, for use outside an update."""
@@ -103,6 +93,7 @@ class Executor:
             graph = unbatch_single_products(trace(update_stack, tensors))
         except Exception as error:
             return functools.partial(self._fall_back, phase, error)
+        graph = upload_constants(graph)
         call, mode = compile_graph(graph, tensors) if self.mode == "compiled" else (bind(graph, tensors), self.mode)
         if mode != self.mode:
             self.fell_back_to = mode
@@ -123,29 +114,3 @@ class Executor:
             type(self.program.algorithm).__name__,
             summary(cause),
         )
-
-    def _prepare_policy(self, example: Array) -> Callable[[Array], Array]:
-        state = list(self.state.values())
-
-        def one_seed(state: State, observations: Tensor) -> Tensor:
-            return self.program.algorithm.act(Nets(self._resting, state), observations)
-
-        def plainly(observations: Tensor) -> Tensor:
-            with torch.no_grad():
-                return torch.stack([one_seed(of_seed(self.state, i), o) for i, o in enumerate(observations)])
-
-        def stacked(*tensors: Tensor) -> Tensor:
-            return torch.vmap(one_seed)(dict(zip(self.state, tensors[:-1], strict=True)), tensors[-1])
-
-        def on_device(observations: Array) -> Tensor:
-            return torch.from_numpy(observations).to(state[0].device)
-
-        policy = plainly
-        # If this fails, `plainly` raises it again where the fault is in the code and not in stacking it.
-        with contextlib.suppress(Exception):
-            if self.mode != "plain":
-                graph, views = take_views(trace(stacked, [*state, on_device(example)]), state)
-                if lowered := in_numpy(graph, views):
-                    return lowered
-                policy = functools.partial(graph.forward, *views)
-        return lambda observations: policy(on_device(observations)).cpu().numpy()

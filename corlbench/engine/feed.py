@@ -69,10 +69,14 @@ class Feed:
         if "has_memory" in self.inputs:
             self.inputs["has_memory"].copy_(torch.from_numpy(self._memory.transitions() > 0))
 
-    def block(self, stage: int, number: int, updates: int) -> Iterator[None]:
-        """Load `inputs` for each update of a block in turn, with no wait for the device in between."""
-        per_seed = [self._draw(position, stage, number, updates) for position in range(len(self._setup.seeds))]
-        drawn = {key: torch.stack([one[key] for one in per_seed], 1).to(self._setup.device) for key in per_seed[0]}
+    def draw(self, stage: int, block: int, updates: int) -> State:
+        """The row numbers and the noise for a block of updates, each laid out [updates, seeds, rows, ...]."""
+        per_seed = [self._draw(position, stage, block, updates) for position in range(len(self._setup.seeds))]
+        return {key: torch.stack([one[key] for one in per_seed], 1) for key in per_seed[0]}
+
+    def load(self, block: State) -> Iterator[None]:
+        """Fill `inputs` for each update of a block in turn, with no wait for the device in between."""
+        updates, drawn = len(block["rows"]), {key: values.to(self._setup.device) for key, values in block.items()}
         table = self._memory.table
         gathers = [
             (self.inputs[key].view(-1, table.shape[1]), drawn.pop(key).flatten(1).unbind())
@@ -104,5 +108,5 @@ class Feed:
             remembered = max(1, self._memory.transitions()[position])
             chosen = random_generator(seed, "memory rows", stage, block).integers(remembered, size=shape)
             drawn["memory_rows"] = row_numbers[chosen]
-        noise = draw_noise(self._noise, shape, seed, "noise", stage, block)
+        noise = draw_noise(self._noise, shape, seed, "noise", stage, block, device=self._setup.device)
         return {key: torch.from_numpy(values) for key, values in drawn.items()} | noise

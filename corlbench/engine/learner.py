@@ -17,7 +17,8 @@ from corlbench.engine.batch import Batch, RawTransitions, scaled_table
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.feed import Feed, checked
 from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.nets import flatten
+from corlbench.engine.nets import State, flatten
+from corlbench.engine.player import EnginePlayer
 from corlbench.engine.rescaling import Rescaling
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Role, Snapshot
@@ -44,6 +45,7 @@ class EngineLearner(Learner):
         self._scaler = Scaler(setup.spec, setup.scaling, algorithm.reward_centre)
         self._copies = self._copies_of_weights()
         self._stage, self._done_in_stage = 0, 0
+        self._player, self._player_is_behind = EnginePlayer(algorithm, setup), True
 
     @property
     def preparing_seconds(self) -> float:
@@ -65,17 +67,26 @@ class EngineLearner(Learner):
         if is_new:
             self._begin_stage(stage.index)
         self._feed.open_stage()
-        while (left := self._setup.budget.updates_per_stage - self._done_in_stage) > 0:
-            for _ in self._feed.block(stage.index, self._done_in_stage // BLOCK, min(BLOCK, left)):
+        drawn = self._draw_block()
+        while drawn is not None:
+            for _ in self._feed.load(drawn):
                 self._executor.update()
-            self._done_in_stage += min(BLOCK, left)
+            self._done_in_stage += len(drawn["rows"])
+            self._player_is_behind = True
+            drawn = self._draw_block()  # while a GPU is still at work on the last
             yield self._done_in_stage
         self._end_stage()
+        self._player_is_behind = True
 
     def act(self, observations: Array) -> Array:
-        return self._scaler.environment_actions(self._executor.act(self._scaler.observations(observations)))
+        if self._player_is_behind:
+            self._player.load_policy_state(self.policy_state())
+            self._player_is_behind = False
+        return self._player.act(observations)
 
     def diverged(self) -> Sequence[int]:
+        if self._setup.device == "meta":  # `plugin check` rehearses there, without numbers
+            return []
         # A gradient whose square overflows freezes Adam without touching the weights, so look at both.
         watched = [value for key, value in self._executor.state.items() if key.endswith(("/weights", "/variance"))]
         finite = torch.stack([value.sum(1) for value in watched]).isfinite().all(0).tolist()
@@ -112,6 +123,7 @@ class EngineLearner(Learner):
         self._copies = set(state["copies"])
         self._memory.load_state_dict(state["memory"])
         self._feed.load_state_dict(state["feed"])
+        self._player_is_behind = True
 
     def policy_state(self) -> dict[str, Any]:
         prefix = "actor/" if self._program.algorithm.acts_by_actor_alone else ""
@@ -122,15 +134,15 @@ class EngineLearner(Learner):
         }
         return {"tensors": tensors, **self._scaler.state_dict()}
 
-    def load_policy_state(self, state: dict[str, Any]) -> None:
-        assign(self._executor.state, state["tensors"])
-        self._scaler = Scaler.from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
-
     @property
     def _horizon(self) -> float:
         """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""
         discount = getattr(self._program.algorithm, "discount", 1)
         return 1 / (1 - discount) if discount < 1 else 0.0
+
+    def _draw_block(self) -> State | None:
+        left = self._setup.budget.updates_per_stage - self._done_in_stage
+        return self._feed.draw(self._stage, self._done_in_stage // BLOCK, min(BLOCK, left)) if left > 0 else None
 
     def _copies_of_weights(self) -> set[str]:
         """The keys of the strategies' tensors that now equal their part's weights."""

@@ -32,11 +32,14 @@ def draw_rows(knots: Array, uniform: Array) -> Array:
     return (edges[run] + np.minimum(within, size - 1)).astype(np.int64)
 
 
-def draw_noise(noise: Mapping[str, Noise], shape: tuple[int, ...], *key: int | str) -> dict[str, Tensor]:
+def draw_noise(
+    noise: Mapping[str, Noise], shape: tuple[int, ...], *key: int | str, device: str = "cpu"
+) -> dict[str, Tensor]:
+    """A GPU draws its own, since one core could not keep up with it."""
     drawn = {}
     for name, kind in noise.items():
-        generator = torch.Generator().manual_seed(derive_seed(*key, name))
-        empty = torch.empty(*shape, *kind.shape)
+        generator = torch.Generator("cpu" if device == "meta" else device).manual_seed(derive_seed(*key, name))
+        empty = torch.empty(*shape, *kind.shape, device=device)
         normal = kind.distribution == "normal"
         drawn[f"noise/{name}"] = (
             empty.normal_(generator=generator) if normal else empty.uniform_(-1, 1, generator=generator)

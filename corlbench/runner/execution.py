@@ -3,19 +3,19 @@
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from corlbench.core.stream import Progress
 from corlbench.results.store import Cell, Store
 from corlbench.runner.plan.jobs import Job
-from corlbench.runner.workers import JobProgress
+from corlbench.runner.workers import Endings, JobProgress
 
 OVERALL = "All cells"
 _TICKS = 10_000
 
 
-Runner = Callable[[Sequence[Job], Store, JobProgress], Generator[tuple[Job, str | None], None, None]]
-"""Runs jobs somewhere, and yields each as it ends, with its traceback if it raised."""
+Runner = Callable[[Sequence[Job], Store, JobProgress], Endings]
+"""Runs jobs somewhere."""
 Raised = Mapping[str, dict[int, Cell]]
 
 

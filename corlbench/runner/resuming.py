@@ -28,6 +28,8 @@ class RunState:
     peak_bytes: int = 0
     kept_policies: list[dict[str, Any]] = attrs.field(factory=list)
     """For a stream that reviews: each evaluation's stage, step, first record, and the learner's `policy_state`."""
+    unscored: list[dict[str, Any]] = attrs.field(factory=list)
+    """Evaluations under way on other cores, oldest first: all that it takes to make and record each."""
 
     def record(self, seed: int, evaluation: dict[str, list[Any]]) -> None:
         """A column that some evaluations lack is NaN in their rows."""

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -12,11 +12,11 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from corlbench.core.episodes import Array
 from corlbench.core.logger import Logger
 from corlbench.core.stream import Policy
 from corlbench.engine.backend.hardware import one_core
 from corlbench.results.store import Cell, Store
+from corlbench.runner.evaluating import Evaluations
 from corlbench.runner.plan.jobs import Job
 from corlbench.runner.provenance import describe_machine
 from corlbench.runner.resuming import starting_point
@@ -33,8 +33,11 @@ class Pause(Exception):
     """Raised by a job's `report` to have it save a checkpoint and stop."""
 
 
-def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | None:
-    """Train a job to the end, reporting the fraction done. Return the traceback if it raises."""
+def run_job(job: Job, store: Store, report: Callable[[float], None], scorers: int = 0) -> str | None:
+    """Train a job to the end, reporting the fraction done. Return the traceback if it raises.
+
+    It may start `scorers` processes to evaluate for it.
+    """
     gym.registry.update(job.envs)
     try:
         with (
@@ -47,7 +50,7 @@ def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | No
                 loggers = [
                     closers.enter_context(contextlib.closing(new(store.folder, job.label))) for new in job.loggers
                 ]
-                _Training(job, store, report, loggers).run()
+                closers.enter_context(contextlib.closing(_Training(job, store, report, loggers, scorers))).run()
     except (Exception, SystemExit) as error:
         if is_out_of_room(error):  # every other job would fail too
             raise
@@ -56,27 +59,34 @@ def run_job(job: Job, store: Store, report: Callable[[float], None]) -> str | No
 
 
 class _Training:
-    def __init__(self, job: Job, store: Store, report: Callable[[float], None], loggers: list[Logger]) -> None:
-        self._job, self._store, self._report, self._loggers = job, store, report, loggers
+    def __init__(
+        self, job: Job, store: Store, report: Callable[[float], None], loggers: list[Logger], scorers: int
+    ) -> None:
+        self._job, self._store, self._report = job, store, report
         self._seeds = job.setup.seeds
         self._clock = self._next_report = time.monotonic()
         job.method.check(job.setup)  # planning reports bad input, and leaves any other exception to the job
         self._learner, self._state = starting_point(job, store)
         self._next_save = time.monotonic() + CHECKPOINT_SECONDS
-        self._policy = Policy(self._seeds, self._learner.act, self._learner.explore, self._learner.safe_policy)
+        self._evaluations = Evaluations(job, self._learner, self._state, loggers, scorers)
+
+    def close(self) -> None:
+        self._evaluations.close()
 
     def run(self) -> None:
         job, state = self._job, self._state
         self._store.note_stream_length(len(job.stream))
+        self._evaluations.resume()
         while state.next_stage <= len(job.stream) and self._any_healthy():
             if state.next_stage:
                 self._learn(state.next_stage)
-            self._evaluate(state.next_stage, state.step, stage_end=True)
+            self._evaluations.evaluate(state.next_stage, state.step, stage_end=True)
             state.next_stage, state.step, state.evaluated_step = state.next_stage + 1, 0, 0
             if job.stream.open_ended and state.next_stage == len(job.stream) > 1:
                 self._store.note_stream_length(len(job.stream) - 1)
                 self._save(job.key_after(len(job.stream) - 1))
             self._tick(0)
+        self._evaluations.collect(leaving=0)
         records = self._reviewed_records() if job.stream.reviews else state.records
         self._save()
         cells = [
@@ -95,58 +105,25 @@ class _Training:
 
     def _learn(self, index: int) -> None:
         every, budget = self._job.evaluation.every, self._job.setup.budget.updates_per_stage
-        for step in self._learner.learn(self._job.stream.stage(index, self._policy)) or ():
+        for step in self._learner.learn(self._job.stream.stage(index, self._evaluations.policy)) or ():
             self._state.step = step
             self._note_divergence(index)
             if not self._any_healthy():
                 break
             if every and step < budget and step // every > self._state.evaluated_step // every:
-                self._evaluate(index, step, stage_end=False)
+                self._evaluations.evaluate(index, step, stage_end=False)
                 self._state.evaluated_step = step
             self._tick(step / budget)
         self._note_divergence(index)
 
-    def _evaluate(self, index: int, step: int, stage_end: bool) -> None:
-        job, state = self._job, self._state
-        scored = job.stream.evaluate(index, self._policy, job.evaluation.episodes)
-        probe = job.stream.stage(job.evaluation.probe_stage, self._policy) if job.evaluation.probe_stage else None
-        measured = {**scored, **self._learner.measurements(probe)}
-        for position, seed in enumerate(self._seeds):
-            if "return" in scored and not np.isfinite(scored["return"][position]).all():
-                state.failures.setdefault(seed, f"diverged in stage {index}: its actions or returns are not finite")
-        if job.stream.reviews:
-            first_record = max(len(columns.get("stage", ())) for columns in state.records.values())
-            kept = {"stage": index, "step": step, "first_record": first_record}
-            state.kept_policies.append(kept | {"state": self._learner.policy_state()})
-        self._record(measured, stage=index, step=step, stage_end=stage_end)
-        if self._loggers:
-            self._log(measured, index, step)
-
-    def _record(self, measured: Mapping[str, Array], **when: object) -> None:
-        """A row for each episode. What was measured once for a seed is repeated in each."""
-        seeds, episodes = shape = measured["return"].shape if "return" in measured else (len(self._seeds), 1)
-        columns: dict[str, Any] = {**when, "episode": range(episodes)}
-        columns |= {name: np.reshape(values, (seeds, -1)) for name, values in measured.items()}
-        filled = {name: np.full(shape, values) for name, values in columns.items()}
-        for position, seed in self._healthy():
-            self._state.record(seed, {name: values[position].tolist() for name, values in filled.items()})
-
-    def _log(self, measured: Mapping[str, Array], index: int, step: int) -> None:
-        setup = self._job.setup
-        done = index if setup.spec.on_policy else max(index - 1, 0) * setup.budget.updates_per_stage + step
-        for position, seed in self._healthy():
-            means = {name: float(np.mean(values[position])) for name, values in measured.items()}
-            for logger in self._loggers:
-                logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
-
     def _reviewed_records(self) -> dict[int, dict[str, list[Any]]]:
         """The checkpoint keeps the records without these columns, since a longer stream would give others."""
-        reviewer, reviews = self._job.method.learner(self._job.setup), []
+        method, setup, reviews = self._job.method, self._job.setup, []
+        reviewer = method.player(setup) or method.learner(setup)
         for kept in self._state.kept_policies:
             reviewer.load_policy_state(kept["state"])
             reviews.append(self._job.stream.review(Policy(self._seeds, reviewer.act)))
-            if self._loggers:
-                self._log(reviews[-1], kept["stage"], kept["step"])
+            self._evaluations.log(reviews[-1], kept["stage"], kept["step"], self._state.failures)
             self._tick(0)
         firsts, records = [kept["first_record"] for kept in self._state.kept_policies], {}
         for position, seed in enumerate(self._seeds):
@@ -157,10 +134,6 @@ class _Training:
             }
             records[seed] = own | added
         return records
-
-    def _healthy(self) -> list[tuple[int, int]]:
-        """Each seed that has not diverged, with its position in the stack."""
-        return [(position, seed) for position, seed in enumerate(self._seeds) if seed not in self._state.failures]
 
     def _note_divergence(self, index: int) -> None:
         for seed in self._learner.diverged():
@@ -173,6 +146,7 @@ class _Training:
         state, now = self._state, time.monotonic()
         if now >= self._next_report:
             self._next_report = now + REPORT_SECONDS
+            self._evaluations.collect()
             # Python counts objects, not bytes, so gigabytes of arrays can wait in a learner's few dead cycles.
             gc.collect(1)
             state.peak_bytes = max(state.peak_bytes, psutil.Process().memory_info().rss)

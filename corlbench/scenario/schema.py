@@ -28,6 +28,8 @@ class Engine:
     precision: Literal["auto", Precision] = "auto"
     mode: Literal["auto", Mode] = "auto"
     stack_width: int | None = attrs.field(default=None, validator=positive)
+    gpu_memory_gb: float | None = attrs.field(default=None, validator=positive)
+    """What to plan for, where the GPUs are on other machines."""
 
 
 @attrs.frozen(kw_only=True)

@@ -6,20 +6,16 @@ import importlib.metadata
 import os
 import re
 import sys
-import sysconfig
 import tomllib
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import attrs
-import numpy as np
-import pandas as pd
-import torch
 
 from corlbench.engine.backend.hardware import one_core
 from corlbench.plugin.registry import Registry
 from corlbench.testing import others, training
+from corlbench.testing.blame import place_in_plugin
 from corlbench.testing.training import Nonconformance, Subject
 from corlbench.util.errors import InputError, summary, unknown
 
@@ -45,15 +41,8 @@ class Check:
         except (Nonconformance, InputError) as error:
             raise Nonconformance(f"plugin {self.plugin}: {self.subject}: {error}") from error.__cause__
         except Exception as error:
-            own = [frame for frame in traceback.extract_tb(error.__traceback__) if not _is_library(frame.filename)]
-            place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
-            raise Nonconformance(f"plugin {self.plugin}: {self.subject}: it raised {summary(error)}{place}") from error
-
-
-def _is_library(file: str) -> bool:
-    folders = [Path(__file__).parents[1], *(Path(str(library.__file__)).parent for library in (torch, np, pd))]
-    in_python = Path(file).is_relative_to(sysconfig.get_path("stdlib")) and "site-packages" not in Path(file).parts
-    return file.startswith("<") or in_python or any(map(Path(file).is_relative_to, folders))
+            raised = f"it raised {summary(error)}{place_in_plugin(error)}"
+            raise Nonconformance(f"plugin {self.plugin}: {self.subject}: {raised}") from error
 
 
 def checks(plugin: object) -> list[Check]:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from corlbench.core.episodes import Array, Episodes
-from corlbench.core.learner import Learner, Mode
+from corlbench.core.learner import Learner, Mode, Scaling
 from corlbench.core.stream import Policy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.strategy import Strategy, needs_of
@@ -23,7 +23,8 @@ from corlbench.plugin.registry import Registry
 from corlbench.results.store import Store
 from corlbench.runner.plan.jobs import Job, Plan
 from corlbench.scenario.loading import load
-from corlbench.util.errors import InputError, did_you_mean
+from corlbench.testing.blame import place_in_plugin
+from corlbench.util.errors import InputError, did_you_mean, summary
 
 _MEMORY, _UPDATES = 50, 60
 _ROUNDING = 2e-3
@@ -175,6 +176,26 @@ def keeps_seeds_apart(subject: Subject) -> None:
         )
 
 
+def stays_on_the_device(subject: Subject) -> None:
+    """Torch's meta device stands in for a GPU. Its tensors hold no numbers, so the check ends where one is read."""
+    job = subject.job
+    if not isinstance(job.method, Algorithm):
+        return
+    unscaled = Scaling(observation_mean=0, observation_std=1, reward_scale=1)
+    budget = attrs.evolve(job.setup.budget, updates_per_stage=2)
+    setup = attrs.evolve(job.setup, device="meta", mode="plain", scaling=unscaled, budget=budget)
+    try:
+        learner = job.method.learner(setup)
+        for index in (1, 2):
+            list(learner.learn(job.stream.stage(index, Policy(setup.seeds, learner.act))) or ())
+    except (RuntimeError, TypeError) as error:
+        if "device" in str(error):
+            raise Nonconformance(
+                f"it would fail on a GPU{place_in_plugin(error)}. Make tensors on the device of those at hand, as with "
+                f"`device=batch.reward.device`, and call `.cpu()` before `.numpy()`. Without a GPU: {summary(error)}"
+            ) from error
+
+
 def keeps_to_the_memory_budget(subject: Subject) -> None:
     job = subject.job
     if job.setup.spec.on_policy:  # which has no such budget
@@ -224,6 +245,7 @@ CLAIMS: dict[str, Callable[[Subject], None]] = {
     "stacked seeds match plain ones": stacks,
     "a resumed run matches an unbroken one": resumes,
     "seeds are independent": keeps_seeds_apart,
+    "its tensors stay on one device": stays_on_the_device,
     "it keeps to the memory budget": keeps_to_the_memory_budget,
 }
 STRATEGY_CLAIMS: dict[str, Callable[[Subject], None]] = {"it changes what is learned": has_an_effect}

@@ -20,28 +20,36 @@ class Peer:
         self.data = {name: jax.numpy.asarray(values, "float32") for name, values in data.items()}
         return f"on jax {jax.__version__}"
 
-    def build(self, seed, name, hidden, **_):
+    def build(self, seed, name, hidden, stack=1, **_):
+        """JAX-CORL trains one seed. With `stack`, that many are mapped over its update, as its user could do."""
         module, cls = importlib.import_module(name), CLASSES[name]
         sizes = dict.fromkeys(("hidden_dims", "actor_hidden_dims", "critic_hidden_dims"), tuple(hidden))
-        self.config = module.config = module.config.model_copy(update=sizes | {"target_entropy": -6.0, "action_dim": 6})
+        config = module.config = module.config.model_copy(update=sizes | {"target_entropy": -6.0, "action_dim": 6})
+        self.per_call = config.n_jitted_updates
         self.dataset = module.Transition(
             *(self.data[field.removesuffix("_float")] for field in module.Transition._fields)
         )
-        self.key, first = jax.random.PRNGKey(seed), jax.tree.map(lambda column: column[0], self.dataset)
-        self.state = getattr(module, f"create_{name}_train_state")(
-            self.key, first.observations, first.actions, self.config
-        )
-        self.update = jax.jit(getattr(module, cls)().update_n_times, static_argnums=(3,))
+        first = jax.tree.map(lambda column: column[0], self.dataset)
+
+        def create(key):
+            return getattr(module, f"create_{name}_train_state")(key, first.observations, first.actions, config), key
+
+        def update(carried, dataset):
+            state, (key, now) = carried[0], jax.random.split(carried[1])
+            return getattr(module, cls)().update_n_times(state, dataset, now, config)[0], key
+
+        key = jax.random.PRNGKey(seed)
+        self.carried = create(key) if stack == 1 else jax.vmap(create)(jax.random.split(key, stack))
+        self.update = jax.jit(update if stack == 1 else jax.vmap(update, (0, None)))
         self.train(16)  # compiles
 
     def train(self, updates):
         """Its own loop, which makes eight updates a call."""
-        calls, start = -(-updates // self.config.n_jitted_updates), time.perf_counter()
+        calls, start = -(-updates // self.per_call), time.perf_counter()
         for _ in range(calls):
-            self.key, key = jax.random.split(self.key)
-            self.state, _ = self.update(self.state, self.dataset, key, self.config)
-        jax.block_until_ready(self.state)
-        return (time.perf_counter() - start) * updates / (calls * self.config.n_jitted_updates)
+            self.carried = self.update(self.carried, self.dataset)
+        jax.block_until_ready(self.carried)
+        return (time.perf_counter() - start) * updates / (calls * self.per_call)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import torch
 import corlbench as cb
 from corlbench.engine.backend.hardware import has_bf16
 from corlbench.plugin.registry import Registry
-from corlbench.runner.workers import WORKER_ENV
+from corlbench.runner.processes import WORKER_ENV
 from corlbench.scenario.loading import load
 
 ENV = "HalfCheetah-v5"
@@ -29,7 +29,9 @@ def medium_data():
 class Training:
     """A learner in its second stage, where every strategy is at work, to be advanced some updates at a time."""
 
-    def __init__(self, algorithm, strategy="naive", seeds=1, precision=PRECISION, mode="compiled", **settings):
+    def __init__(
+        self, algorithm, strategy="naive", seeds=1, precision=PRECISION, mode="compiled", device="cpu", **settings
+    ):
         setup = cb.Setup(
             spec=QUICK.streams[0].spec,
             seeds=tuple(range(seeds)),
@@ -38,6 +40,7 @@ class Training:
             strategies=(REGISTRY.get("strategy", strategy)(),),
             precision=precision,
             mode=mode,
+            device=device,
         )
         self.seeds, self.method = seeds, REGISTRY.get("algorithm", algorithm)(**{"hidden": (256, 256)} | settings)
         self.flops = self.method.cost(setup).flops_per_update
@@ -53,6 +56,7 @@ class Training:
         start, first = time.perf_counter(), self._done
         while self._done < first + updates or time.perf_counter() < start + seconds:
             self._done = next(self._blocks)
+            self.learner.diverged()  # as the runner does. It also waits for a GPU
         return self.seeds * (self._done - first) / (time.perf_counter() - start)
 
 

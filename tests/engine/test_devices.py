@@ -6,15 +6,18 @@ import torch
 
 import corlbench as cb
 from corlbench import api
+from corlbench.engine import feed, sampling
 from corlbench.engine.backend import hardware
-from helpers import ALGORITHMS, episodes, make_learner, train
+from corlbench.engine.backend.graphs import trace, upload_constants
+from helpers import ALGORITHMS, STRATEGIES, episodes, make_learner, train
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 PAIRS = [("eiql", "replay"), ("td3bc", "si"), ("edac", "agem")]
 
 
-def plan_on_a_gpu(seeds, **iql):
+def plan_on_a_gpu(seeds, strategy="naive", **iql):
     scenario = {"seeds": seeds, "algorithms": [{"name": "iql", **iql}], "stream": {"stages": [{"data": episodes()}]}}
+    scenario |= {"strategies": [strategy], "budget": {"memory_transitions": 30}}
     (sizing,) = api.make_plan(scenario, (), (), None, None, "cuda", (), remote=True).sizings.values()
     return sizing
 
@@ -24,13 +27,26 @@ def plan_on_a_gpu(seeds, **iql):
     [*((name, "naive") for name in ALGORITHMS), *(("iql", s) for s in ("si", "rwalk", "lwf", "agem"))],
 )
 def test_a_block_of_updates_stays_on_the_device(name, strategy, caplog):
-    learner, data = make_learner(name, strategy, device="meta", mode="stacked", seeds=(0, 1)), episodes()
-    learner._memory.open_stage(1, data, learner._scaler)
-    learner._feed.weigh(learner._pools(), [])
-    learner._feed.open_stage()
-    for _ in learner._feed.block(1, 0, 2):
-        learner._executor.update()
-    assert learner._executor.updates == 2 and "one seed at a time" not in caplog.text
+    learner = make_learner(name, strategy, device="meta", mode="stacked", seeds=(0, 1), updates=2)
+    assert next(learner.learn(cb.Stage(1, episodes()))) == 2 and "one seed at a time" not in caplog.text
+
+
+@attrs.frozen(kw_only=True)
+class WithAConstant(ALGORITHMS["iql"]):
+    def loss(self, nets, batch):
+        return super().loss(nets, batch) * torch.linspace(1, 2, 16).to(batch.reward.device)
+
+
+@attrs.frozen(kw_only=True)
+class WithARoundTrip(ALGORITHMS["iql"]):
+    def loss(self, nets, batch):
+        return super().loss(nets, batch) * batch.reward.cpu().abs().to(batch.reward.device)
+
+
+def test_a_constant_made_on_the_cpu_is_uploaded_once():
+    rows = torch.empty(16, device="meta")
+    graph = upload_constants(trace(lambda rows: rows * torch.linspace(1, 2, 16).to(rows.device), [rows]))
+    assert [node.target for node in graph.graph.nodes if node.op == "call_function"] == [torch.ops.aten.mul.Tensor]
 
 
 def test_a_gpu_stacks_as_many_seeds_as_fit(monkeypatch):
@@ -43,7 +59,8 @@ def test_a_gpu_stacks_as_many_seeds_as_fit(monkeypatch):
 @needs_gpu
 @pytest.mark.parametrize("mode", ["plain", "stacked", "compiled"])
 @pytest.mark.parametrize(("name", "strategy"), PAIRS)
-def test_a_gpu_agrees_with_the_cpu(name, strategy, mode, caplog):
+def test_a_gpu_agrees_with_the_cpu(name, strategy, mode, caplog, monkeypatch):
+    monkeypatch.setattr(feed, "draw_noise", lambda *arguments, device: sampling.draw_noise(*arguments))
     expected, found = (train(make_learner(name, strategy, **setup)) for setup in ({}, {"mode": mode, "device": "cuda"}))
     for key in [key for key in expected if key.endswith(("weights", "target", "steps"))]:
         torch.testing.assert_close(found[key], expected[key], rtol=0, atol=1e-4, msg=key)
@@ -60,7 +77,7 @@ def test_an_update_is_one_graph_launch_and_waits_for_nothing(mode, monkeypatch):
     )
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: launches.append(graph) or replay(graph))
     next(learner.learn(cb.Stage(1, episodes())))
-    block = learner._feed.block(1, 1, 50)
+    block = learner._feed.load(learner._feed.draw(1, 1, 50))
     next(block)  # the block's one upload
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -84,9 +101,40 @@ def test_a_gpu_run_resumes_to_the_same_weights(name, strategy):
 
 
 @needs_gpu
-def test_a_stack_needs_no_more_memory_than_was_planned():
-    sizing = plan_on_a_gpu(10)
+@pytest.mark.parametrize(("cls", "warned"), [(WithAConstant, False), (WithARoundTrip, True)])
+def test_a_loss_that_uses_the_cpu_still_trains(cls, warned, caplog):
+    method = cls(hidden=(8, 8), batch_size=16)
+    expected, found = (train(make_learner(method, mode="stacked", device=device)) for device in ("cpu", "cuda"))
+    torch.testing.assert_close(found["actor/weights"], expected["actor/weights"], rtol=0, atol=1e-4)
+    assert ("without a CUDA graph" in caplog.text) == warned
+
+
+@needs_gpu
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_every_strategy_trains_on_a_gpu(strategy, caplog):
+    expected, found = (train(make_learner("iql", strategy, mode="stacked", device=d)) for d in ("cpu", "cuda"))
+    torch.testing.assert_close(found["actor/weights"], expected["actor/weights"], rtol=0, atol=1e-4)
+    assert not [record for record in caplog.records if record.name == "corlbench"]
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm_trains_on_a_gpu_through_a_change_of_scales(name, caplog):
+    learner = make_learner(name, "replay", mode="stacked", device="cuda", precision="bf16", scaling=cb.Scaling())
+    wider = episodes(seed=2)
+    train(
+        learner, episodes(seed=1), attrs.evolve(wider, observations=9 * wider.observations, rewards=9 * wider.rewards)
+    )
+    assert not learner.diverged() and abs(learner.act(wider.observations[None])).max() > 0
+    assert not [record for record in caplog.records if record.name == "corlbench"]
+
+
+@needs_gpu
+@pytest.mark.parametrize("strategy", ["naive", "rwalk", "agem"])
+def test_a_stack_needs_no_more_memory_than_was_planned(strategy):
+    sizing = plan_on_a_gpu(40, strategy)
     torch.cuda.reset_peak_memory_stats()
-    setup = attrs.evolve(sizing.setup, mode="stacked", budget=cb.Budget(updates_per_stage=50))
+    before = torch.cuda.memory_allocated()
+    setup = attrs.evolve(sizing.setup, mode="stacked", budget=cb.Budget(updates_per_stage=50, memory_transitions=30))
     train(ALGORITHMS["iql"]().learner(setup), episodes())
-    assert torch.cuda.max_memory_allocated() < sizing.bytes
+    assert torch.cuda.max_memory_allocated() - before < sizing.width * sizing.cost.bytes

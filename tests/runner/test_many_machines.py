@@ -9,7 +9,7 @@ import torch
 import corlbench as cb
 from corlbench import api
 from corlbench.engine.backend import hardware
-from corlbench.runner.plan import sizing
+from corlbench.runner.plan import sizing, staffing
 from helpers import COMMAND, PENDULUM, command
 
 SWEEP = PENDULUM.replace('["iql"]', '[{ name = "iql", sweep = { expectile = [0.7, 0.9] } }]') + "stack_width = 1\n"
@@ -76,15 +76,41 @@ def test_runs_that_differ_are_not_merged(tmp_path, scenario):
         cb.merge([tmp_path / "a", tmp_path / "c"], tmp_path / "out")
 
 
-def test_each_gpu_gets_a_worker(monkeypatch):
+@pytest.mark.parametrize(
+    ("device", "cores", "jobs", "requested", "workers", "scorers"),
+    [
+        ("cuda", 6, 8, None, 3, 1),
+        ("cuda", 24, 8, None, 6, 3),
+        ("cuda", 24, 8, 1, 1, 8),
+        ("cpu", 8, 20, None, 8, 0),
+        ("cpu", 8, 2, None, 2, 3),
+        ("cpu", 8, 2, 1, 1, 0),
+    ],
+)
+def test_cores_go_to_workers_and_then_to_scorers(monkeypatch, device, cores, jobs, requested, workers, scorers):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,7")
-    jobs = [sizing.Sizing(cb.Setup(spec=None, seeds=(0,), device="cuda"), 1, 10**9, cb.Cost(), 1, 1)] * 8
-    assert (hardware.gpu_ids(), sizing.worker_count(jobs, None), sizing.worker_count(jobs, 6)) == (
-        ["4", "5", "7"],
-        3,
-        6,
+    monkeypatch.setattr("loky.cpu_count", lambda: cores)
+    monkeypatch.setattr(hardware, "memory_bytes", lambda device: 2**40)
+    sizings = [sizing.Sizing(cb.Setup(spec=None, seeds=(0,), device=device), 1, 10**9, cb.Cost(), 1, 1)] * jobs
+    assert hardware.gpu_ids() == ["4", "5", "7"]
+    assert (staffing.worker_count(sizings, requested), staffing.scorer_count(sizings, workers, requested)) == (
+        workers,
+        scorers,
     )
+
+
+def test_methods_that_use_no_gpu_are_planned_for_the_cpu():
+    plan = api.make_plan("recommender", (), (), 2, None, "cuda", (), remote=True)
+    assert {plan.device, *(own.setup.device for own in plan.sizings.values())} == {"cpu"}
+
+
+def test_a_login_node_plans_for_the_stated_gpu(scenario, monkeypatch):
+    monkeypatch.setattr(hardware, "memory_bytes", lambda device: 2**40 if device == "cpu" else 2**29)
+    with pytest.raises(cb.InputError, match=r"set engine\.gpu_memory_gb"):
+        api.make_plan(scenario, (), (), 2, None, "cuda", (), remote=True)
+    plan = api.make_plan(scenario, (), (), 2, {"engine.gpu_memory_gb": 80}, "cuda", (), remote=True)
+    assert {own.setup.device for own in plan.sizings.values()} == {"cuda"}
 
 
 def test_slurm_is_refused_where_there_is_none(tmp_path, scenario):

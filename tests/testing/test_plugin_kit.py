@@ -50,6 +50,16 @@ class Misspelt(cb.Strategy):
         return part.weights.sum()
 
 
+class OnTheCpu(cb.Strategy):
+    def penalty(self, part, state):
+        return (part.weights * torch.linspace(0, 1, len(part.weights))).sum()
+
+
+class ToNumpy(cb.Strategy):
+    def settle(self, part, state, stage):
+        return part.weights / (1 + float(part.weights.numpy().std()))
+
+
 class Broken(cb.Strategy):
     def penalty(self, part, state):
         return state["anchor"]
@@ -102,7 +112,9 @@ def failures(cls):
         (Forgetful, ["a resumed run differs", "alone than beside another"]),
         (Hoarder, ["with a budget of 50"]),
         (Misspelt, ["never calls `penality`. Did you mean 'penalty'?"]),
-        (Broken, [f"KeyError: 'anchor' at {__file__}, line"] * 5),
+        (Broken, [f"KeyError: 'anchor' at {__file__}, line"] * 6),
+        (OnTheCpu, [f"it would fail on a GPU at {__file__}, line"]),
+        (ToNumpy, [f"it would fail on a GPU at {__file__}, line"]),
     ],
 )
 def test_each_fault_fails_its_own_check(cls, expected):

@@ -1,9 +1,11 @@
 """From a flat graph of tensor operations to machine code."""
 
+import contextlib
 import functools
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,24 +36,47 @@ def compile_graph(graph: GraphModule, tensors: Sequence[Tensor]) -> tuple[Call, 
 
 
 def capture_on_gpu(call: Call, tensors: Sequence[Tensor]) -> Call:
-    """Record `call` as a CUDA graph, so that an update costs one launch. `tensors` keep their values."""
-    saved = [tensor.clone() for tensor in tensors]
-    warm_up = torch.cuda.Stream()
-    warm_up.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(warm_up):
-        for _ in range(3):
-            call()
-    torch.cuda.current_stream().wait_stream(warm_up)
-    recording = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(recording):
-        call()
-    for tensor, value in zip(tensors, saved, strict=True):
-        tensor.copy_(value)
+    """Record `call` as a CUDA graph if it can be, so that an update costs one launch. `tensors` keep their values."""
+    saved, recording = [tensor.to("cpu") for tensor in tensors], torch.cuda.CUDAGraph()
+    try:
+        _record(call, recording)
+    except RuntimeError as error:
+        log.warning("Training without a CUDA graph, which is several times slower: %s", summary(error))
+        return call
+    finally:
+        for tensor, value in zip(tensors, saved, strict=True):
+            tensor.copy_(value)
 
     def replay(_: Call = call) -> None:  # holds on to the call, whose tensors the recording reads
         recording.replay()
 
     return replay
+
+
+def _record(call: Call, recording: torch.cuda.CUDAGraph) -> None:
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(stream):
+            call()  # libraries set themselves up in the first call, which a graph cannot hold
+            # A failed recording leaves torch's generators unusable, so find the usual cause beforehand.
+            with _waiting_refused():
+                call()
+    finally:
+        stream.synchronize()
+    with torch.cuda.graph(recording, stream=stream):
+        call()
+
+
+@contextlib.contextmanager
+def _waiting_refused() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that this mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 def _compile_in_process(graph: GraphModule, tensors: Sequence[Tensor]) -> Call:

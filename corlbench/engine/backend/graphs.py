@@ -41,12 +41,11 @@ def trace(function: Callable[..., Any], tensors: Sequence[Tensor]) -> GraphModul
 
 def _drop_repeats(graph: Graph) -> None:
     """Compute once what the code computes twice, such as the bf16 copy of weights that two passes use."""
-    writes = [node for node in graph.nodes if torch_private.writes_in_place(node)]
-    if any(node.args[0].op != "placeholder" for node in writes):  # equal values may not stay equal
+    if _writes_to_own_results(graph):  # equal values may not stay equal
         return
     first: dict[str, Node] = {}
     for node in graph.nodes:
-        if node in writes:
+        if torch_private.writes_in_place(node):
             break
         if node.op != "call_function" or node.is_impure():
             continue
@@ -54,6 +53,10 @@ def _drop_repeats(graph: Graph) -> None:
         earlier = node.all_input_nodes[0] if _changes_nothing(node) else first.setdefault(operation, node)
         if earlier is not node:
             node.replace_all_uses_with(earlier)
+
+
+def _writes_to_own_results(graph: Graph) -> bool:
+    return any(node.args[0].op != "placeholder" for node in graph.nodes if torch_private.writes_in_place(node))
 
 
 def _changes_nothing(node: Node) -> bool:
@@ -83,6 +86,28 @@ def unbatch_single_products(graph: GraphModule) -> GraphModule:
                 batched = graph.graph.call_function(aten.unsqueeze.default, (product, 0))
             batched.meta["val"] = node.meta["val"]
             node.replace_all_uses_with(batched)
+    return _tidied(graph)
+
+
+def upload_constants(graph: GraphModule) -> GraphModule:
+    """Make once what the code makes on the CPU and moves to the device. A CUDA graph cannot hold such a copy."""
+    if _writes_to_own_results(graph.graph):
+        return graph
+    constant: set[Node] = set()
+    for node in graph.graph.nodes:
+        if node.op != "placeholder" and not node.is_impure() and constant.issuperset(node.all_input_nodes):
+            constant.add(node)
+
+    def value(node: Node) -> Any:
+        arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), value)
+        return getattr(Interpreter(graph), node.op)(node.target, arguments, keywords)
+
+    for node in graph.graph.find_nodes(op="call_function", target=torch_private.CONVERT):
+        from_cpu = all(source.meta["val"].is_cpu for source in node.all_input_nodes)  # a number has no node
+        if node in constant and from_cpu and not node.meta["val"].is_cpu:
+            graph.register_buffer(name := f"uploaded_{node.name}", value(node))
+            with graph.graph.inserting_before(node):
+                node.replace_all_uses_with(graph.graph.get_attr(name), propagate_meta=True)
     return _tidied(graph)
 
 

@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import os
 import platform
+import shutil
+import subprocess
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +19,7 @@ from corlbench.util.errors import InputError, unknown
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _UNSEEN_GPU_BYTES = 16 * 2**30
+_LITTLE_USE = 0.1
 
 
 def choose_device(request: str) -> str:
@@ -53,9 +56,30 @@ def device_name(device: str) -> str:
 
 
 def memory_bytes(device: str) -> int:
-    if device == "cuda":
-        return torch.cuda.get_device_properties(0).total_memory if torch.cuda.is_available() else _UNSEEN_GPU_BYTES
-    return psutil.virtual_memory().total
+    """On a GPU, all of it while others use little, so that plans do not change from run to run; else what is free."""
+    if device != "cuda":
+        return psutil.virtual_memory().total
+    if not torch.cuda.is_available():
+        return _UNSEEN_GPU_BYTES
+    total = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in range(torch.cuda.device_count()))
+    used = max((int(mib) * 2**20 for mib in _ask_driver("memory.used") if mib.isdecimal()), default=0)
+    used -= torch.cuda.memory_reserved()
+    return total if used < _LITTLE_USE * total else total - used
+
+
+def gpus_are_exclusive() -> bool:
+    """Whether a GPU is set to serve one process at a time."""
+    return any(mode != "Default" for mode in _ask_driver("compute_mode"))
+
+
+def _ask_driver(field: str) -> list[str]:
+    """For each GPU in sight. Asking through torch would take memory on each, and hold an exclusive one."""
+    if not torch.cuda.is_available() or shutil.which("nvidia-smi") is None:
+        return []
+    ids = ",".join(f"GPU-{torch.cuda.get_device_properties(gpu).uuid}" for gpu in range(torch.cuda.device_count()))
+    command = ["nvidia-smi", f"--id={ids}", f"--query-gpu={field}", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    return answer.stdout.split() if answer.returncode == 0 else []
 
 
 @contextlib.contextmanager

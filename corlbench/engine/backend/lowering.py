@@ -38,7 +38,7 @@ def in_numpy(graph: GraphModule, tensors: Sequence[Tensor]) -> Callable[[Array],
     """A function of the graph's last input, if all its operations are among these. It sees writes to `tensors`."""
     operations = [node for node in graph.graph.nodes if node.op == "call_function"]
     known = {*_FUNCTIONS, *_RESHAPES, aten.transpose.int}
-    if any(node.target not in known or node.kwargs for node in operations) or any(t.is_cuda for t in tensors):
+    if any(node.target not in known or node.kwargs for node in operations):
         return None
     for node in operations:
         if node.target in _FUNCTIONS:

@@ -78,6 +78,7 @@ class Plan:
     """Creating one checks everything that can be checked without fetching data."""
 
     def __init__(self, scenario: Scenario, device: str, repeats: int = 1) -> None:
+        device = device if any(combination.method.uses_gpu for combination in scenario.combinations) else "cpu"
         self.scenario, self.device, self._repeats = scenario, device, repeats
         self.precision = choose_precision(scenario, device)
         with at(scenario.origin):

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import attrs
-import loky
 import torch
 
 from corlbench.core.learner import Cost, Method, Mode, Precision, Setup
@@ -16,12 +15,15 @@ from corlbench.engine.batch import row_size
 from corlbench.engine.strategy import needs_of
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.loading import Scenario
+from corlbench.scenario.schema import Engine
 from corlbench.util.errors import InputError, at
 
 _PROCESS_BYTES = 600 * 2**20
-_USABLE_MEMORY = 0.9
+USABLE_MEMORY = 0.9
 _COPIES_OF_A_STAGE, _COPIES_OF_THE_MEMORY = 2, 7
 """In float32 rows: the table and temporaries; and beside those, raw rows in float64 and a checkpoint's copy."""
+_HOST_COPIES_OF_WEIGHTS = 12
+"""Beside a GPU: the state with its optimiser, as it is made and as a checkpoint is written."""
 _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 """On a CPU, stacking saves overhead only until the activations outgrow the cache."""
 # Compiling, with an empty cache, costs at most the first two and saves at least the last two for each update.
@@ -35,12 +37,18 @@ class Sizing:
     """With all the scenario's seeds."""
     width: int
     bytes: int
-    """Of one worker that trains one stack."""
+    """On its device, for one worker that trains one stack."""
     cost: Cost
     updates: int
     """Per seed, over the whole stream."""
     lot_size: int
     """The seeds that go to a shard together: a stack on a CPU with memory to spare, whatever this machine is."""
+    scorer_bytes: int = _PROCESS_BYTES
+    """Of a process that holds the stream and no learner."""
+
+    @property
+    def host_bytes(self) -> int:
+        return self.scorer_bytes + self.width * _host_bytes_per_seed(self.setup, self.cost)
 
     @property
     def stacks(self) -> list[tuple[int, ...]]:
@@ -78,7 +86,7 @@ def size_all(scenario: Scenario, device: str, repeats: int = 1) -> dict[Combinat
             budget=combination.budget,
             scaling=scenario.file.scaling,
             strategies=combination.strategies,
-            device=device,
+            device=device if combination.method.uses_gpu else "cpu",
             precision=choose_precision(scenario, device),
         )
         with at(f"{combination.row.label} cannot run"):
@@ -108,14 +116,9 @@ def _checked_cost(method: Method, setup: Setup) -> Cost:
 def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], uses: int) -> Sizing:
     engine, seeds = scenario.file.engine, len(setup.seeds)
     fixed = _PROCESS_BYTES + _data_bytes(setup, stage_sizes)
-    available = _USABLE_MEMORY * hardware.memory_bytes(setup.device)
-    most = int((available - fixed) // max(cost.bytes, 1))
-    if most < (engine.stack_width or 1):
-        needed = fixed + cost.bytes * (engine.stack_width or 1)
-        raise InputError(
-            f"it needs about {needed / 1e9:,.1f} GB of memory ({fixed / 1e9:,.1f} GB for data and the process), "
-            f"and this {setup.device} can give {available / 1e9:,.1f} GB"
-        )
+    most = _most_seeds(engine, "cpu", fixed, _host_bytes_per_seed(setup, cost))
+    if setup.device != "cpu":
+        most = min(most, _most_seeds(engine, setup.device, fixed, cost.bytes))
     on_a_cpu = seeds
     if cost.stack or cost.weights:
         on_a_cpu = cost.stack or min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
@@ -131,7 +134,24 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
     automatic: Mode = "compiled" if repays else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     lot_size = engine.stack_width or _largest_divisor(seeds, on_a_cpu)
-    return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates, lot_size)
+    return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates, lot_size, fixed)
+
+
+def _host_bytes_per_seed(setup: Setup, cost: Cost) -> int:
+    return cost.bytes if setup.device == "cpu" else min(cost.bytes, 4 * _HOST_COPIES_OF_WEIGHTS * cost.weights)
+
+
+def _most_seeds(engine: Engine, device: str, fixed: int, per_seed: int) -> int:
+    """That fit in a device's memory together. Too few are refused."""
+    stated = device == "cuda" and engine.gpu_memory_gb
+    available = USABLE_MEMORY * (1e9 * stated if stated else hardware.memory_bytes(device))
+    if (needed := fixed + per_seed * (engine.stack_width or 1)) > available:
+        hint = ". If the GPU that will run it has more, set engine.gpu_memory_gb" if device == "cuda" else ""
+        raise InputError(
+            f"it needs about {needed / 1e9:,.1f} GB of memory ({fixed / 1e9:,.1f} GB for data and the process), "
+            f"and this {device} can give {available / 1e9:,.1f} GB{hint}"
+        )
+    return int((available - fixed) // max(per_seed, 1))
 
 
 def _largest_divisor(number: int, most: int) -> int:
@@ -149,16 +169,6 @@ def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:
     # Datasets as loaded may be in float64, but do not repeat each observation and action as rows do.
     rows = total + _COPIES_OF_A_STAGE * max(stage_sizes) + _COPIES_OF_THE_MEMORY * remembered
     return 4 * row_size(setup.spec) * rows
-
-
-def worker_count(sizings: list[Sizing], requested: int | None) -> int:
-    """As many workers as were asked for or there are cores or GPUs, or fewer if memory is short."""
-    if not sizings:
-        return 1
-    device = sizings[0].setup.device
-    gpus = len(hardware.gpu_ids()) if device == "cuda" else 0
-    fitting = int(_USABLE_MEMORY * hardware.memory_bytes(device) // max(sizing.bytes for sizing in sizings))
-    return max(1, min(requested or gpus or loky.cpu_count(), fitting * max(gpus, 1), len(sizings)))
 
 
 @functools.cache

@@ -22,6 +22,7 @@ _STACK_FLOATS = 8_000_000
 
 @attrs.frozen(kw_only=True)
 class PolicyGradient(cb.Method):
+    uses_gpu = False
     search_space = {"learning_rate": cb.log_range(1e-4, 5e-2), "entropy": cb.log_range(1e-3, 0.5)}
 
     learning_rate: float = attrs.field(default=0.005, validator=cb.positive)
