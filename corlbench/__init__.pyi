@@ -44,8 +44,8 @@ from .nn.distributions import Categorical as Categorical, Distribution as Distri
 
 # A strategy
 from .engine.strategy import Strategy as Strategy, StrategyState as StrategyState
-from .engine.memory import Pool as Pool
-from .engine.views import PartView as PartView, StageView as StageView
+from .engine.pool import Pool as Pool
+from .engine.views import PartView as PartView, PastView as PastView, StageView as StageView
 
 # A method with a training loop of its own
 from .core.learner import (

@@ -22,8 +22,10 @@ from corlbench.runner.plan.identity import PROTOCOL
 from corlbench.util.settings import build
 from corlbench_builtin.estimates.evidence import Evidence
 from corlbench_builtin.estimates.scoring import Scoring
+from corlbench_builtin.streams.tasks import TaskStream
 from corlbench_builtin.worlds import WORLDS
-from helpers import SPEC, algorithm, episodes, make_learner, train
+from corlbench_builtin.worlds.locomotion import Family
+from helpers import SPEC, algorithm, episodes, make_learner, stage_of, train
 
 STORED = Path(__file__).with_name("golden") / "values.json"
 REGISTRY = Registry(installed=False)
@@ -52,8 +54,9 @@ def trained(name, *strategies):
         train(
             learner, attrs.evolve(data, rewards=data.rewards + reward, actions=action + data.actions / 4), first=index
         )
-    probe = episodes([3])
-    return learner.act(probe.observations[None]), *learner.measurements(cb.Stage(1, probe)).values()
+    probe = stage_of(learner, 1, episodes([3]))
+    measured = [value for key, value in learner.measurements(probe).items() if key.startswith(("memory", "probe"))]
+    return learner.act(probe.episodes.observations[None]), *measured
 
 
 def on_policy(name):
@@ -95,7 +98,9 @@ def scored(kind, **settings):
     damping = cb.Policy(
         (0,), lambda seen: -seen[..., -1:], lambda seen, u: ((5 * u[..., 0]).astype(int), 0 * u[..., 0])
     )
-    return stream.stage(2, damping).episodes.rewards.sum(), *stream.evaluate(2, damping, 2).values()
+    return stream.stage(2, damping).episodes.rewards.sum(), *(
+        v for v in stream.evaluate(2, damping, 2).values() if np.asarray(v).dtype.kind != "U" and not np.isnan(v).all()
+    )
 
 
 def estimated(length):
@@ -138,6 +143,8 @@ def cases():
     for name, cls in REGISTRY.all("forecaster").items():
         found[f"forecaster {name}"] = cls.version, functools.partial(forecast, cls)
     for name in sorted(name for name in gym.registry if name.startswith("corlbench/")):
+        if isinstance(gym.make(name).unwrapped, Family):  # its values depend on MuJoCo's version
+            continue
         version = (WORLDS.get(name) or type(gym.make(name).unwrapped)).version
         found[f"environment {name}"] = version, functools.partial(played, name)
     streams = {
@@ -156,6 +163,19 @@ def cases():
     }
     for name, cls in REGISTRY.all("stream kind").items():
         found[f"stream {name}"] = cls.version, functools.partial(scored, name, **streams[name])
+    heavy = {"id": "Pendulum-v1", "kwargs": {"g": 15}}
+    stages = [{"env": env, "generate": "random", "transitions": 200} for env in ("Pendulum-v1", heavy)]
+    found["stream of tasks"] = TaskStream.version, functools.partial(scored, "datasets", stages=stages, task_ids=False)
+    for family, task in {
+        "CheetahVel": {"speed": 1},
+        "AntDir": {"degrees": 90},
+        "CheetahPhysics": {"world": "moon"},
+    }.items():
+        env = cb.EnvSettings(id=f"corlbench/{family}-v0", kwargs=task).register()
+        found[f"data of {family} on mujoco {mujoco.__version__}"] = (
+            gym.make(env).unwrapped.version,
+            functools.partial(generated, env, "poor"),
+        )
     for length in (1, 8):
         found[f"estimates from episodes of length {length}"] = Scoring.version, functools.partial(estimated, length)
     found["data of the maze"] = 1, functools.partial(generated, "corlbench/PointMaze-v0", "middle-leg")

@@ -3,19 +3,23 @@
 import subprocess
 import sys
 
+import attrs
 import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
 from corlbench.engine.scaling import Scaler
+from corlbench.engine.strategy import needs_of
 from corlbench_builtin.algorithms import corlbench_algorithms
 from corlbench_builtin.strategies import corlbench_strategies
 
 ALGORITHMS, STRATEGIES = corlbench_algorithms(), corlbench_strategies()
 SPEC = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (3,)), gym.spaces.Box(-1, 1, (2,)))
+TASKS = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (6,)), SPEC.action_space, tasks=("a", "b", "c"))
 UNSCALED = cb.Scaling(observation_mean=0, observation_std=1, reward_scale=1)
 AS_IS = Scaler(SPEC, UNSCALED)
 SMALL = {"eiql": {"value_networks": 3}, "sac-n": {"critics": 3}, "edac": {"critics": 3}, "cql": {"samples": 2}}
+SMALL["generative-replay"] = {"hidden": (8,), "transitions": 50}
 COMMAND = [sys.executable, "-m", "corlbench"]
 
 PENDULUM = """\
@@ -63,6 +67,21 @@ def algorithm(name, **settings):
     return ALGORITHMS[name](**{"hidden": (8, 8), "batch_size": 16} | SMALL.get(name, {}) | settings)
 
 
+def in_task(data, task):
+    """With the task's id, as a stream of `TASKS` gives it."""
+    ids = np.tile(np.eye(3, dtype=np.float32)[task], (len(data.observations), 1))
+    return attrs.evolve(data, observations=np.hstack([data.observations, ids]))
+
+
+def stage_of(learner, index, data):
+    """For a learner that is told its task, data without an id is from each task in turn."""
+    spec = learner._setup.spec
+    if not spec.tasks:
+        return cb.Stage(index, data)
+    data = data if data.observations.shape[1] == spec.observation_size else in_task(data, (index - 1) % 3)
+    return cb.Stage(index, data, int(spec.task_of(data.observations[0])))
+
+
 def make_learner(method="iql", *strategies, updates=4, memory=30, trajectories=None, **setup):
     method = algorithm(method) if isinstance(method, str) else method
     defaults = {
@@ -71,8 +90,10 @@ def make_learner(method="iql", *strategies, updates=4, memory=30, trajectories=N
         "mode": "plain",
         "scaling": UNSCALED,
         "budget": cb.Budget(updates_per_stage=updates, memory_transitions=memory, memory_trajectories=trajectories),
-        "strategies": tuple(STRATEGIES[s]() if isinstance(s, str) else s for s in strategies),
+        "strategies": tuple(STRATEGIES[s](**SMALL.get(s, {})) if isinstance(s, str) else s for s in strategies),
     }
+    if "tasks" in needs_of(defaults["strategies"]):
+        defaults |= {"spec": TASKS, "stages": 3}
     setup = cb.Setup(**defaults | setup)
     method.check(setup)
     return method.learner(setup)
@@ -81,7 +102,7 @@ def make_learner(method="iql", *strategies, updates=4, memory=30, trajectories=N
 def train(learner, *stages, first=1):
     """Train on the given stages, or on two random ones, and return the learner's tensors."""
     for index, data in enumerate(stages or (episodes(seed=1), episodes(seed=2)), first):
-        list(learner.learn(cb.Stage(index, data)))
+        list(learner.learn(stage_of(learner, index, data)))
     return tensors(learner)
 
 

@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as HalfCheetah-v5.")]
+Env = Annotated[str, typer.Argument(help="A Gymnasium id, such as HalfCheetah-v5, or a table as in a scenario.")]
 File = Annotated[str, typer.Argument(help="A log file, a folder or quoted pattern of them, or a Minari dataset's id.")]
 Columns = Annotated[
     list[str] | None,
@@ -166,15 +166,19 @@ def train_policy(
     learning_rate: float = 1e-3,
     discount: Annotated[float, typer.Option(help="A lower one can find a gait sooner.")] = 0.99,
     seed: int = 0,
+    plugins: Plugins = None,
 ) -> None:
     """Train a behaviour policy online with SAC, for use in `generate` stages."""
     from corlbench.data.behaviour import SUFFIX
+    from corlbench.envs.settings import parse_env, unchanged_id
     from corlbench.plugin.registry import Registry
     from corlbench.runner import behaviour_training
     from corlbench.util.files import require_writable
     from corlbench.util.settings import build
 
-    out = out or Path(f"{env.replace('/', '-')}-policy{SUFFIX}")
+    registry = Registry(plugins or ())
+    env = parse_env(env)
+    out = out or Path(f"{unchanged_id(env).replace('/', '-')}-policy{SUFFIX}")
     if out.suffix != SUFFIX:
         raise InputError(f"--out {out}: the name must end in {SUFFIX}")
     if out.exists():
@@ -183,7 +187,7 @@ def train_policy(
         env=env, target_return=target_return, steps=steps, check_every=check_every, seed=seed
     )
     sac = {"critics": 2, "hidden": [width, width], "learning_rate": learning_rate, "discount": discount}
-    algorithm = build(Registry().get("algorithm", "sac-n"), sac)
+    algorithm = build(registry.get("algorithm", "sac-n"), sac)
     require_writable(out.parent)
     policy = behaviour_training.train_policy(
         settings, algorithm, lambda step, mean: stderr.print(f"step {step:>9,}: return {mean:,.0f}")
@@ -199,15 +203,19 @@ def train_policy(
 @app.command()
 def generate(
     env: Env,
-    behaviour: Annotated[str, typer.Argument(help="random, medium, or a file from train-policy.")],
+    behaviour: Annotated[str, typer.Argument(help="random, medium, a module:function, or a file from train-policy.")],
     transitions: Annotated[int, typer.Option(min=1, help="Whole episodes are played up to this many.")] = 100_000,
     seed: int = 0,
+    plugins: Plugins = None,
 ) -> None:
     """Roll a behaviour out into a Minari dataset, and print its id."""
     from corlbench.data.generate import GeneratedData
+    from corlbench.envs.settings import parse_env
+    from corlbench.plugin.registry import Registry
     from corlbench.runner.progress import progress_bars
 
-    data = GeneratedData(env, behaviour, transitions, seed)
+    Registry(plugins or (), only="streams")  # plugins register environments
+    data = GeneratedData(parse_env(env), behaviour, transitions, seed)
     with progress_bars() as progress:
         data.prepare(progress)
     episodes = data.load()

@@ -38,7 +38,7 @@ def show_results(results: Results) -> None:
         cause = str(error).strip().splitlines()[-1]
         stderr.print(f"Failed: {label}, seeds {', '.join(map(str, cells['seed']))}: {cause}")
     figure_files = [name for name in FIGURES if name in results_folder(results.folder).written()]
-    files = ["leaderboard.csv", "scores.csv", *figure_files]
+    files = ["leaderboard.csv", "scores.csv", *(["matrix.csv"] if "matrix.png" in figure_files else []), *figure_files]
     if len(results.failures):
         files.append("failures.csv")
     stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")

@@ -19,13 +19,14 @@ def export(
     strategy: Annotated[str | None, typer.Option("--strategy", "-s", metavar="NAME")] = None,
     params: Annotated[str, typer.Option(help="Settings that the row has, such as expectile=0.9.")] = "",
     seed: Annotated[int | None, typer.Option(help="[default: the first that finished]")] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="Which to do, in a stream of tasks.")] = None,
     plugins: Plugins = None,
 ) -> None:
     """Write a final policy, with its scaling built in: that of the best row among those that the options leave."""
     from corlbench.deploy.loading import load_policy
     from corlbench.report.outputs import results_folder
 
-    policy = load_policy(folder, algorithm, strategy, params=params, seed=seed, plugins=plugins or ())
+    policy = load_policy(folder, algorithm, strategy, params=params, seed=seed, task=task, plugins=plugins or ())
     if out is None:
         out, owned = folder / "policy.onnx", results_folder(folder)
         owned.require([out.name])

@@ -33,6 +33,12 @@ class Spec:
     """The most steps in an episode, where known. `Rollouts` are padded to it."""
     action_limits: gym.spaces.Box | None = None
     """Where the bounds of `action_space` are only the first stage's range: how far later stages may go."""
+    tasks: tuple[str, ...] = ()
+    """Their names, if the learner is told the task. Observations then end in its number, one-hot."""
+
+    def task_of(self, observations: Array) -> Array:
+        """The number of each observation's task."""
+        return observations[..., -len(self.tasks) :].argmax(-1)
 
     @property
     def observation_size(self) -> int:
@@ -53,6 +59,8 @@ class Stage:
     """Counted from 1."""
     episodes: Episodes | Rollouts
     """One dataset for all seeds or, in an on-policy stream, each seed's own."""
+    task: int = 0
+    """Equal for stages whose returns can be compared. If the spec has `tasks`, it is a position among them."""
 
 
 @attrs.frozen
@@ -99,8 +107,13 @@ class Stream(abc.ABC):
     def evaluate(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
         """Score the policy after stage `index`: columns to record, each [seeds, episodes] or [seeds].
 
-        "return" [seeds, episodes] must be among them, unless `review` gives it.
+        "return" [seeds, episodes] must be among them, unless `review` gives it. A stream of tasks lays their
+        episodes side by side, and names each one's in the column "task".
         """
+
+    def evaluate_within(self, index: int, policy: Policy, episodes: int) -> Mapping[str, Array]:
+        """The same in the course of a stage, where less may do."""
+        return self.evaluate(index, policy, episodes)
 
     @property
     def reviews(self) -> bool:
@@ -117,6 +130,11 @@ class Stream(abc.ABC):
     def assess(self, progress: Progress) -> Assessment | None:
         """For a stream that estimates returns: fit what that needs, and test it. It is called after `prepare`."""
         return None
+
+    @property
+    def stage_tasks(self) -> Sequence[str]:
+        """The name of each stage's task, if it scores task by task."""
+        return ()
 
     @property
     def own_metrics(self) -> Sequence[str]:
@@ -143,8 +161,8 @@ class Stream(abc.ABC):
         """This stream with its relative paths taken from the scenario file's folder."""
         return self
 
-    def with_readers(self, readers: Mapping[str, Reader]) -> Self:
-        """This stream with the registered readers of log files."""
+    def with_readers(self, readers: Mapping[str, Reader]) -> Stream:
+        """The stream to run, given the registered readers of log files."""
         return self
 
     def check(self) -> bool:

@@ -1,6 +1,7 @@
 # ruff: noqa: I001 - grouped by what they are for
 
 # Where data comes from
+from .behaviour import BehaviourPolicy as BehaviourPolicy
 from .generate import GeneratedData as GeneratedData
 from .minari_io import MinariData as MinariData
 from .logs.log import Log as Log

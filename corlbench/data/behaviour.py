@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,10 @@ from corlbench.core.episodes import Array, Episodes
 from corlbench.envs.rollout import Env, play
 from corlbench.envs.settings import unchanged_id
 from corlbench.nn.modules import LOG_STD_MAX, LOG_STD_MIN
+from corlbench.util.code_names import find_code
 from corlbench.util.errors import DamagedFile, InputError, require_known, summary, unknown
 from corlbench.util.files import write_bytes
+from corlbench.util.fingerprint.code import UserCode
 from corlbench.util.seeding import derive_seed, random_generator
 
 FORMAT = 1
@@ -81,8 +84,41 @@ class BehaviourPolicy:
         return policy
 
 
-def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
+@attrs.frozen
+class UsersBehaviour:
+    """A function of one observation, the environment that it came from, and a NumPy generator."""
+
+    function: Callable[[Array, Env, np.random.Generator], Any]
+
+    def among(self, envs: Sequence[Env]) -> Behaviour:
+        def act(observations: Array, generators: Sequence[np.random.Generator]) -> Array:
+            space, rows = envs[0].action_space, zip(observations, envs, generators, strict=True)
+            try:
+                actions = np.array([self.function(row, env.unwrapped, random) for row, env, random in rows], np.float64)
+            except Exception as error:
+                call = f"{behaviour_name(self.function)}(observation, env, random)"
+                raise InputError(f"the behaviour {call} raised {summary(error)}") from error
+            if actions[0].size != math.prod(space.shape or ()):
+                raise InputError(f"{behaviour_name(self.function)} gave {actions[0]}, which is no action of {space}")
+            actions = actions.reshape(len(actions), *space.shape or ())
+            if isinstance(space, gym.spaces.Box):
+                actions = actions.clip(space.low, space.high)
+            return actions.astype(space.dtype)
+
+        return act
+
+
+def behaviour_name(behaviour: str | Callable[..., Any]) -> str:
+    if isinstance(behaviour, str):
+        return Path(behaviour).stem.rpartition(":")[2]
+    return getattr(behaviour, "__name__", type(behaviour).__name__)
+
+
+def find_behaviour(name: str | Callable[..., Any], env_name: str, env: Env) -> tuple[Behaviour | UsersBehaviour, str]:
     """The behaviour that a `generate` stage names, and a text that changes whenever it does."""
+    if callable(name) or (":" in name and not name.endswith(SUFFIX)):
+        function = name if callable(name) else find_code(name)
+        return UsersBehaviour(function), UserCode().hash(function)
     scripted = getattr(env.unwrapped, "behaviours", {})
     if name in scripted:
         return scripted[name], name
@@ -92,7 +128,7 @@ def find_behaviour(name: str, env_name: str, env: Env) -> tuple[Behaviour, str]:
     shipped = {path.stem.removeprefix(prefix): path for path in SHIPPED.iterdir() if path.stem.startswith(prefix)}
     if not name.endswith(SUFFIX) and name not in shipped:
         error = unknown(f"behaviour for {env_name}", name, ["random", *shipped, *scripted])
-        raise InputError(f"{error} Or name a {SUFFIX} file made by `corlbench data train-policy`.")
+        raise InputError(f"{error} Or name a module:function, or a {SUFFIX} file from `corlbench data train-policy`.")
     policy = BehaviourPolicy.load(shipped.get(name, Path(name)))
     inputs = gym.spaces.flatdim(env.observation_space)
     if policy.layers[0][0].shape[1] != inputs or policy.low.shape != env.action_space.shape:
@@ -113,9 +149,13 @@ def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
     return lambda _, generators: (low + span * np.array([g.random(shape) for g in generators])).astype(space.dtype)
 
 
-def roll_out(behaviour: Behaviour, envs: Sequence[Env], episodes: range, *key: int | str) -> list[Episodes]:
+def roll_out(
+    behaviour: Behaviour | UsersBehaviour, envs: Sequence[Env], episodes: range, *key: int | str
+) -> list[Episodes]:
     """Play the numbered episodes side by side. Each one's start and noise depend on `key` and its number."""
     generators = [random_generator(*key, "actions", number) for number in episodes]
     seeds = [derive_seed(*key, "start", number) for number in episodes]
     options = getattr(behaviour, "reset_options", None)
-    return play(envs[: len(episodes)], seeds, lambda observations: behaviour(observations, generators), options)
+    envs = envs[: len(episodes)]
+    act = behaviour.among(envs) if isinstance(behaviour, UsersBehaviour) else behaviour
+    return play(envs, seeds, lambda observations: act(observations, generators), options)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import attrs
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -19,7 +21,9 @@ from corlbench.deploy.module import PolicyModule
 from corlbench.deploy.policy import TrainedPolicy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
-from corlbench.engine.scaling import Scaler
+from corlbench.engine.player import weights_of_task
+from corlbench.engine.task_scaling import scaler_class
+from corlbench.engine.update import Program
 from corlbench.plugin.registry import Registry
 from corlbench.results.ranked_rows import read_rows
 from corlbench.results.rows import Row
@@ -37,36 +41,60 @@ def load_policy(
     *,
     params: str = "",
     seed: int | None = None,
+    task: str | None = None,
     plugins: Iterable[object] = (),
 ) -> TrainedPolicy:
-    """The final policy of the best row that has these names and settings, from its first seed that finished."""
+    """The final policy of the best row that has these names and settings, from its first seed that finished.
+
+    If it was told its task in training, `task` names the one that it is to do.
+    """
     folder = Path(folder).expanduser()
     row = choose_row(folder, algorithm, strategy, params)
     with at(f"{folder}: {row.label}"):
         seed, stack, saved = _final_checkpoint(folder, row, seed)
         observed, acted = map(deserialise_space, row.facts.spaces)
-        spec = Spec(observed, acted, row.facts.on_policy, row.facts.horizon)
-        method, state = _method(row, Registry(plugins)), saved["learner"]
+        trained_on = Spec(observed, acted, row.facts.on_policy, row.facts.horizon, tasks=row.facts.tasks)
+        ids = _task_id(row, task)
+        if len(ids):
+            observed = gym.spaces.Box(-np.inf, np.inf, (trained_on.observation_size - len(ids),), np.float32)
+        spec, registry = attrs.evolve(trained_on, observation_space=observed, tasks=()), Registry(plugins)
+        method, state = _method(row, registry), saved["learner"]
         encoding = build(Encoding, row.facts.encoding or {})
         inputs = Inputs(observed, encoding.readings)
         if isinstance(method, Algorithm):
-            tensors = of_seed(state["tensors"], stack.index(seed))
-            module = PolicyModule(method, spec, encoding, Scaler.from_state(spec, state), tensors)
+            tensors, number = of_seed(state["tensors"], stack.index(seed)), int(ids.argmax()) if len(ids) else 0
+            adapters = tuple(_strategy(row, place, registry) for place in state.get("adapted_by", ()))
+            program = Program(method, Setup(spec=trained_on, seeds=(), strategies=adapters))
+            scaler = scaler_class(trained_on).from_state(trained_on, state).of(number)
+            module = PolicyModule(program, spec, encoding, scaler, tensors | weights_of_task(tensors, number), ids)
 
             def by_module(rows: Array) -> Array:
                 return module(*map(torch.tensor, inputs.split(rows))).numpy()
 
             return TrainedPolicy(row.label, seed, spec, encoding, by_module, module)
     budget, scaling = build(Budget, row.facts.identity["budget"]), build(Scaling, row.facts.identity["scaling"])
-    learner = method.learner(Setup(spec=spec, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling))
+    learner = method.learner(
+        Setup(spec=trained_on, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling)
+    )
     learner.load_state_dict(state)
 
     def by_learner(rows: Array) -> Array:
         rows = encode(observed, rows) if inputs.encoder is None else inputs.encoder.encode(rows, np)
         rows = rows.reshape(len(rows), *(observed.shape or [-1]))
+        rows = np.hstack([rows, np.tile(ids, (len(rows), 1))]) if len(ids) else rows
         return encoding.decode(np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)], np)
 
     return TrainedPolicy(row.label, seed, spec, encoding, by_learner)
+
+
+def _task_id(row: Row, task: str | None) -> Array:
+    """One-hot, or empty for a policy that is not told its task."""
+    tasks = row.facts.tasks
+    if tasks and task is None:
+        raise InputError(f"it must be told its task (--task): {', '.join(tasks)}")
+    if task is not None and task not in tasks:
+        raise unknown("task", task, tasks) if tasks else InputError("it is never told its task, so name none")
+    return np.array([name == task for name in tasks], np.float32)
 
 
 def _final_checkpoint(folder: Path, row: Row, seed: int | None) -> tuple[int, tuple[int, ...], dict[str, Any]]:
@@ -145,3 +173,8 @@ def _method(row: Row, registry: Registry) -> Method:
             raise unknown("forecaster", described["class"], by_class)
         settings["forecaster"] = build(by_class[described["class"]], described["settings"])
     return build(registry.get("algorithm", row.algorithm), settings)
+
+
+def _strategy(row: Row, place: int, registry: Registry) -> Any:
+    settings = row.facts.identity["strategies"][place]["settings"]
+    return build(registry.get("strategy", row.strategy.split("+")[place]), settings)

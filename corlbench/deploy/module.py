@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from corlbench.core.learner import Setup
+from corlbench.core.episodes import Array
 from corlbench.core.spaces import entries, float_type, leaves, one_hot_ranges
 from corlbench.core.stream import Spec
 from corlbench.data.logs.encoding import Encoding
 from corlbench.deploy.inputs import BLANK, Inputs
-from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.nets import Nets, Network, flatten
 from corlbench.engine.scaling import Scale, Scaler
 from corlbench.engine.update import Program
@@ -26,12 +25,13 @@ class PolicyModule(nn.Module):
     """
 
     def __init__(
-        self, algorithm: Algorithm, spec: Spec, encoding: Encoding, scaler: Scaler, state: Mapping[str, Tensor]
+        self, program: Program, spec: Spec, encoding: Encoding, scaler: Scaler, state: Mapping[str, Tensor], ids: Array
     ) -> None:
+        """`ids` is appended to each observation: its task's number, one-hot, or nothing."""
         super().__init__()
-        self._algorithm, self._spec, self._encoding = algorithm, spec, encoding
+        self._algorithm, self._spec, self._encoding, self._ids = program.algorithm, spec, encoding, torch.tensor(ids)
         self._inputs = Inputs(spec.observation_space, encoding.readings)
-        self._networks = Program(algorithm, Setup(spec=spec, seeds=())).resting_networks("cpu")
+        self._networks = program.resting_networks("cpu")
         for name, network in self._networks.items():
             stored = len(state.get(f"{name}/weights", ()))
             if stored != len(flatten(network.module)):  # in a checkpoint of format 1, frozen weights are among them
@@ -47,6 +47,8 @@ class PolicyModule(nn.Module):
 
     def forward(self, *observation: Tensor) -> Tensor:
         raw = self._features(observation, torch.promote_types(self.input_type, observation[0].dtype))
+        if len(self._ids):
+            raw = torch.cat([raw, self._ids.to(raw.dtype).expand(raw.shape[0], -1)], 1)
         scaled = ((raw - self._origin.to(raw.dtype)) * self._factor.to(raw.dtype)).float()
         action = self._in_own_units(self._algorithm.act(Nets(self._networks, self._state), scaled))
         return self._encoding.decode(action, torch)

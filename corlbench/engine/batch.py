@@ -72,13 +72,38 @@ class RawTransitions:
 def scaled_table(sources: Sequence[Array | RawTransitions], spec: Spec, scaler: Scaler) -> Tensor:
     """The sources' rows, one after another, in the networks' units. Every row that is trained on is scaled here."""
     table, filled = np.empty((sum(map(len, sources)), row_size(spec)), np.float32), 0
-    step: list[Callable[[Array], Array]] = [scaler.observation, scaler.bounded_action]
-    scales: list[Callable[[Array], Array]] = [*step, *step, scaler.reward, lambda terminated: terminated]
-    edges = np.cumsum(_column_sizes(spec))[:-1]
     for source in sources:
         for start in range(0, len(source), _CHUNK):
             raw = source[np.arange(start, min(start + _CHUNK, len(source)))]
-            columns = [scale(column) for scale, column in zip(scales, np.split(raw, edges, 1), strict=True)]
-            np.concatenate(columns, axis=1, out=table[filled : filled + len(raw)])
+            for rows, own in _by_task(raw, spec, scaler):
+                steps: list[Callable[[Array], Array]] = [own.observation, own.bounded_action] * 2
+                table[filled : filled + len(raw)][rows] = _converted(raw[rows], spec, [*steps, own.reward])
             filled += len(raw)
     return torch.from_numpy(table)
+
+
+def raw_rows(batch: Batch, spec: Spec, scaler: Scaler) -> Array:
+    """The reverse of `scaled_table`."""
+    steps = [batch.observation, batch.action, batch.next_observation, batch.next_action]
+    table = torch.cat([*steps, batch.reward[:, None], batch.terminated[:, None]], 1).double().cpu().numpy()
+    for rows, own in _by_task(table, spec, scaler):
+        scales = [own.observation, own.action] * 2 + [own.reward]
+        table[rows] = _converted(table[rows], spec, [scale.undo for scale in scales])
+    return table
+
+
+def tasks_of_rows(rows: Array, spec: Spec) -> Array:
+    return spec.task_of(rows[:, : spec.observation_size]) if spec.tasks else np.zeros(len(rows), np.int64)
+
+
+def _by_task(rows: Array, spec: Spec, scaler: Scaler) -> list[tuple[Array | slice, Scaler]]:
+    if not spec.tasks:
+        return [(slice(None), scaler)]
+    tasks = tasks_of_rows(rows, spec)
+    return [(tasks == task, scaler.of(task)) for task in np.unique(tasks).tolist()]
+
+
+def _converted(rows: Array, spec: Spec, conversions: Sequence[Callable[[Array], Array]]) -> Array:
+    *columns, terminated = np.split(rows, np.cumsum(_column_sizes(spec))[:-1], 1)
+    converted = [convert(column) for convert, column in zip(conversions, columns, strict=True)]
+    return np.concatenate([*converted, terminated.astype(converted[0].dtype)], 1)

@@ -14,8 +14,9 @@ from torch.nn.parameter import is_lazy
 from corlbench.core.learner import Cost, Setup
 from corlbench.engine.backend.hardware import memory_bytes
 from corlbench.engine.batch import Batch, row_size
-from corlbench.engine.nets import Nets, WatchedNetwork
+from corlbench.engine.nets import Nets, WatchedNetwork, flatten
 from corlbench.engine.schedule import Fit, Snapshot
+from corlbench.engine.strategy import defining
 from corlbench.engine.update import Program
 
 if TYPE_CHECKING:
@@ -33,14 +34,19 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
         modules = [part.module for part in algorithm.parts(setup.spec).values()]
     weights = sum(tensor.numel() for module in modules for tensor in module.parameters() if not is_lazy(tensor))
     floats = weights * (_COPIES_OF_WEIGHTS + _COPIES_PER_STRATEGY * sum(s.defines("init") for s in setup.strategies))
+    if defining("weights_for", setup.strategies):
+        floats += weights * _COPIES_PER_STRATEGY * len(setup.spec.tasks)
     if 4 * floats > memory_bytes("cpu"):  # too large even to try
         return Cost(0.0, weights, 4 * floats)
-    program = Program(algorithm, attrs.evolve(setup, strategies=()))
+    builders = tuple(s for s in setup.strategies if s.defines("adapt") or s.defines("parts"))
+    program = Program(algorithm, attrs.evolve(setup, strategies=builders))
+    added = sum(flatten(part.module).numel() for part in program.parts.values()) - weights if builders else 0
+    weights, floats = weights + added, floats + added * _COPIES_OF_WEIGHTS
     flops, activations = _per_row(program)
     periods = [item.every for item in program.schedule if not isinstance(item, Snapshot)]
     graphs = len({program.phase(update) for update in range(1, min(math.lcm(*periods), 1000) + 1)})
     floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
-    return Cost(flops * algorithm.batch_size, weights, 4 * floats, len(modules), graphs)
+    return Cost(flops * algorithm.batch_size, weights, 4 * floats, len(program.parts), graphs)
 
 
 def _per_row(program: Program) -> tuple[float, int]:
@@ -57,7 +63,7 @@ def _per_row(program: Program) -> tuple[float, int]:
             if isinstance(weight, Tensor) and weight.ndim >= 2:
                 layer.register_forward_hook(functools.partial(count, weight.shape[-1]))
     random = functools.partial(torch.rand, _ROWS, generator=torch.Generator().manual_seed(0))
-    noise = {name: random(*kind.shape) for name, kind in program.algorithm.noise(program.spec).items()}
+    noise = {name: random(*kind.shape) for name, kind in program.noise.items()}
     batch = Batch.unpack(random(row_size(program.spec)), program.spec, noise)
     networks = {name: WatchedNetwork(part.module) for name, part in program.parts.items()}
     flops, activations = 0.0, 0

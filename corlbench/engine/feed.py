@@ -1,9 +1,7 @@
 """Filling an update's inputs from the memory and the current stage."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,21 +9,20 @@ import torch
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Setup
 from corlbench.engine.batch import row_size
-from corlbench.engine.memory import Memory, Pool
+from corlbench.engine.memory import Memory
 from corlbench.engine.nets import State
+from corlbench.engine.pool import Pool
 from corlbench.engine.sampling import draw_noise, draw_rows, weight_runs
 from corlbench.engine.strategy import defining, needs_of
+from corlbench.engine.update import Program
 from corlbench.util.seeding import random_generator
 
-if TYPE_CHECKING:
-    from corlbench.engine.algorithm import Algorithm
 
-
-def input_buffers(algorithm: Algorithm, setup: Setup) -> State:
+def input_buffers(program: Program, setup: Setup) -> State:
     """The tensors that an update reads. Their shapes do not depend on the data, so one graph serves all stages."""
-    rows = (len(setup.seeds), algorithm.batch_size)
+    rows = (len(setup.seeds), program.algorithm.batch_size)
     shapes: dict[str, tuple[int, ...]] = {"rows": (*rows, row_size(setup.spec))}
-    shapes |= {f"noise/{name}": (*rows, *noise.shape) for name, noise in algorithm.noise(setup.spec).items()}
+    shapes |= {f"noise/{name}": (*rows, *noise.shape) for name, noise in program.noise.items()}
     if defining("loss_weights", setup.strategies):
         shapes["loss_weights"] = rows
     if "memory_batch" in needs_of(setup.strategies):
@@ -41,10 +38,10 @@ def checked(values: Array, count: int, method: str, unit: str) -> Array:
 
 
 class Feed:
-    def __init__(self, algorithm: Algorithm, setup: Setup, memory: Memory) -> None:
-        self.inputs = input_buffers(algorithm, setup)
+    def __init__(self, program: Program, setup: Setup, memory: Memory) -> None:
+        self.inputs = input_buffers(program, setup)
         self._setup, self._memory = setup, memory
-        self._batch_size, self._noise = algorithm.batch_size, algorithm.noise(setup.spec)
+        self._batch_size, self._noise = program.algorithm.batch_size, program.noise
         self._weights: list[dict[str, Array]] = []
         self._row_numbers: list[Array] = []
 

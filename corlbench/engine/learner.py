@@ -13,18 +13,20 @@ from torch import Tensor
 from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Budget, Learner, Mode, Setup
 from corlbench.core.stream import Stage
-from corlbench.engine.batch import Batch, RawTransitions, scaled_table
+from corlbench.engine.batch import Batch, RawTransitions, raw_rows, scaled_table
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.feed import Feed, checked
-from corlbench.engine.memory import Memory, Pool
-from corlbench.engine.nets import State, flatten
+from corlbench.engine.interludes import Interludes
+from corlbench.engine.memory import Memory
+from corlbench.engine.nets import State
 from corlbench.engine.player import EnginePlayer
+from corlbench.engine.pool import Pool
 from corlbench.engine.rescaling import Rescaling
-from corlbench.engine.scaling import Scaler
 from corlbench.engine.schedule import Role, Snapshot
-from corlbench.engine.strategy import StrategyState, defining, needs_of
-from corlbench.engine.update import Program, optimiser_at_rest, strategy_changes, with_prefix
-from corlbench.engine.views import PartView, StageView, inputs_of
+from corlbench.engine.strategy import defining, needs_of
+from corlbench.engine.task_scaling import scaler_class
+from corlbench.engine.update import Program
+from corlbench.engine.views import StageView, inputs_of
 from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
@@ -40,11 +42,15 @@ class EngineLearner(Learner):
         self._setup = setup
         self._program = Program(algorithm, setup)
         self._memory = Memory(setup.seeds, setup.spec, setup.device)
-        self._feed = Feed(algorithm, setup, self._memory)
+        self._feed = Feed(self._program, setup, self._memory)
         self._executor = Executor(self._program, setup, self._feed.inputs)
-        self._scaler = Scaler(setup.spec, setup.scaling, algorithm.reward_centre)
+        self._interludes = [Interludes(self._executor, setup, position) for position in range(len(setup.seeds))]
+        self._scaler = scaler_class(setup.spec)(setup.spec, setup.scaling, algorithm.reward_centre)
         self._copies = self._copies_of_weights()
         self._stage, self._done_in_stage = 0, 0
+        self._tasks: list[int] = []
+        """Of each stage so far."""
+        self._rescaled = self._within_stage = False
         self._player, self._player_is_behind = EnginePlayer(algorithm, setup), True
 
     @property
@@ -61,22 +67,24 @@ class EngineLearner(Learner):
         if self._stage == 0:
             self._scaler = self._scaler.covering(episodes)
         elif is_new:
-            self._take_snapshots()
-            self._rescale(episodes)
-        self._memory.open_stage(stage.index, episodes, self._scaler)
+            self._leave_stage_for(stage.task)
+            self._rescale(episodes, stage.task)
+        self._memory.open_stage(stage.index, episodes, self._scaler, stage.task)
         if is_new:
-            self._begin_stage(stage.index)
+            self._begin_stage(stage)
         self._feed.open_stage()
-        drawn = self._draw_block()
+        self._within_stage, drawn = True, self._draw_block()
         while drawn is not None:
+            self._revise()
             for _ in self._feed.load(drawn):
                 self._executor.update()
             self._done_in_stage += len(drawn["rows"])
             self._player_is_behind = True
             drawn = self._draw_block()  # while a GPU is still at work on the last
             yield self._done_in_stage
+        self._revise()
         self._end_stage()
-        self._player_is_behind = True
+        self._within_stage, self._player_is_behind = False, True
 
     def act(self, observations: Array) -> Array:
         if self._player_is_behind:
@@ -93,24 +101,27 @@ class EngineLearner(Learner):
         return [seed for seed, healthy in zip(self._setup.seeds, finite, strict=True) if not healthy]
 
     def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
-        measured = {"memory_transitions": self._memory.transitions()}
+        measured = {"memory_transitions": self._memory.transitions(made_up=False)}
         if probe is not None:
             every = RawTransitions(_shared_episodes(probe), self._setup.spec)
             raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
             rows = scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
-            reward = self._scaler.reward
+            reward = self._scaler.of(probe.task).reward
             columns: dict[str, Role] = {"probe_q": "critic", "probe_v": "value"}
             for column, role in columns.items():
                 if any(part.role == role for part in self._program.parts.values()):
                     means = [self._estimate(role, i, rows).mean().item() for i in range(len(self._setup.seeds))]
                     measured[column] = reward.unit * means + reward.origin * self._horizon
-        return measured
+        return measured | self._sizes()
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "tensors": {key: value.to("cpu", copy=True) for key, value in self._executor.state.items()},
             "counters": [self._stage, self._done_in_stage, self._executor.updates],
             **self._scaler.state_dict(),
+            "tasks": list(self._tasks),
+            "rescaled": self._rescaled,
+            "adapted_by": [place for place, strategy in enumerate(self._setup.strategies) if strategy.defines("adapt")],
             "copies": sorted(self._copies),
             "memory": self._memory.state_dict(),
             "feed": self._feed.state_dict(),
@@ -119,19 +130,21 @@ class EngineLearner(Learner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         assign(self._executor.state, state["tensors"])
         self._stage, self._done_in_stage, self._executor.updates = state["counters"]
-        self._scaler = Scaler.from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
+        self._tasks, self._rescaled = list(state.get("tasks", [0] * self._stage)), state.get("rescaled", False)
+        self._scaler = type(self._scaler).from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
         self._copies = set(state["copies"])
         self._memory.load_state_dict(state["memory"])
         self._feed.load_state_dict(state["feed"])
         self._player_is_behind = True
 
     def policy_state(self) -> dict[str, Any]:
-        prefix = "actor/" if self._program.algorithm.acts_by_actor_alone else ""
-        tensors = {
-            key: value.to("cpu", copy=True)
-            for key, value in self._executor.state.items()
-            if key.startswith(prefix) and not (key.endswith(("/momentum", "/variance")) or "/strategy" in key)
-        }
+        tensors = {}
+        for key, value in self._executor.state.items():
+            part, _, slot = key.partition("/")
+            if self._program.acts_with(part) and not slot.startswith(("momentum", "variance", "strategy")):
+                tensors[key] = value.to("cpu", copy=True)
+                if slot == "by_task" and self._within_stage:
+                    tensors[key][:, self._tasks[-1]] = tensors[f"{part}/weights"]
         return {"tensors": tensors, **self._scaler.state_dict()}
 
     @property
@@ -139,6 +152,18 @@ class EngineLearner(Learner):
         """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""
         discount = getattr(self._program.algorithm, "discount", 1)
         return 1 / (1 - discount) if discount < 1 else 0.0
+
+    def _sizes(self) -> dict[str, Array]:
+        """The algorithm's trained weights, and the bytes that are kept of the past besides."""
+        weights, kept = 0, 0
+        for key, value in self._executor.state.items():
+            part, _, slot = key.partition("/")
+            if slot == "weights" and part not in self._program.strategies_parts:
+                weights += value[0].numel()
+            elif slot.startswith(("weights", "snapshot", "strategy")):
+                kept += value[0].nbytes
+        rows = self._memory.transitions(made_up=False) * self._memory.table.shape[1] * self._memory.table.itemsize
+        return {"weights": np.full(len(rows), weights), "stored_bytes": kept + rows}
 
     def _draw_block(self) -> State | None:
         left = self._setup.budget.updates_per_stage - self._done_in_stage
@@ -154,11 +179,16 @@ class EngineLearner(Learner):
             if key.startswith(f"{name}/strategy") and _same(value, state[f"{name}/weights"])
         }
 
-    def _rescale(self, episodes: Episodes) -> None:
+    def _rescale(self, episodes: Episodes, task: int) -> None:
         """Widen the scales to cover a new stage, and carry the networks over to them."""
-        if "fixed_scales" in needs_of(self._setup.strategies):
+        old, is_new_task = self._scaler, bool(self._setup.spec.tasks) and task not in self._tasks
+        self._rescaled = False
+        if "fixed_scales" in needs_of(self._setup.strategies) and not is_new_task:
             return
-        old, self._scaler = self._scaler, self._scaler.covering(episodes)
+        self._scaler = old.covering(episodes)
+        if self._setup.spec.tasks:  # rewriting the weights for one task would spoil them for the others
+            self._rescaled = not (is_new_task or old.of(task).observation.equals(self._scaler.of(task).observation))
+            return
         self._copies |= self._copies_of_weights()
         rescaling, diverged = Rescaling(old, self._scaler, self._horizon, self._setup.device), self.diverged()
         for position, seed in enumerate(self._setup.seeds):
@@ -174,61 +204,58 @@ class EngineLearner(Learner):
                     state[f"{name}/momentum"].zero_()
                     state[f"{name}/variance"].zero_()
 
-    def _take_snapshots(self) -> None:
+    def _leave_stage_for(self, task: int) -> None:
+        for seed in self._healthy():
+            for batch in seed.made_up_rows(self._tasks):
+                self._memory.add_made_up(seed.position, raw_rows(batch, self._setup.spec, self._scaler))
+            seed.switch_to(task)
         state = self._executor.state
-        state["has_snapshot"].fill_(1)
+        # Where tasks have weights of their own, a new one has no previous policy.
+        state["has_snapshot"].fill_(task in self._tasks or not defining("weights_for", self._setup.strategies))
         for item in self._program.schedule:
             if isinstance(item, Snapshot):
                 state[f"{item.part}/snapshot"].copy_(state[f"{item.part}/weights"])
 
-    def _begin_stage(self, index: int) -> None:
-        diverged = self.diverged()
-        self._feed.weigh(self._pools(), diverged)
-        if self._stage > 0 and defining("restart", self._setup.strategies):
-            for position, seed in enumerate(self._setup.seeds):
-                if seed not in diverged:
-                    self._restart(position, seed, index)
-        self._stage, self._done_in_stage = index, 0
+    def _begin_stage(self, stage: Stage) -> None:
+        self._feed.weigh(self._pools(), self.diverged())
+        restarts = self._stage > 0 and defining("restart", self._setup.strategies)
+        self._stage, self._done_in_stage = stage.index, 0
+        self._tasks.append(stage.task)
+        for seed in self._healthy():
+            if restarts:
+                seed.restart(stage.index)
+            seed.begin_stage(functools.partial(self._stage_view, seed, "start of stage"))
 
-    def _restart(self, position: int, seed: int, stage: int) -> None:
-        state, nets = of_seed(self._executor.state, position), self._executor.nets(position)
-        for name, part in self._program.fresh_parts(seed, "weights", stage).items():
-            for _, strategy in self._program.acting(name, "restart"):
-                fresh = flatten(part.module).to(self._setup.device)
-                weights = strategy.restart(self._program.view(name, state, nets=nets), fresh)
-                copies = {key: weights for key in (f"{name}/weights", f"{name}/target") if key in state}
-                assign(state, copies | optimiser_at_rest(name, weights))
-                if f"{name}/snapshot" in state and torch.equal(weights, fresh):  # it has no previous stage
-                    assign(state, {f"{name}/snapshot": fresh, "has_snapshot": fresh.new_zeros(())})
+    def _revise(self) -> None:
+        if defining("revise", self._setup.strategies):
+            for seed in self._healthy():
+                seed.revise(functools.partial(self._stage_view, seed, f"update {self._done_in_stage} of stage"))
 
     def _end_stage(self) -> None:
-        diverged, pools = self.diverged(), self._pools()
-        for position, pool in enumerate(pools):
-            if pool.seed not in diverged:
-                for name in self._program.parts:
-                    self._end_part(name, position, pool)
-        needs = needs_of(self._setup.strategies)
-        priorities = [
-            self._priorities(pool) if "memory" in needs and pool.seed not in diverged else None for pool in pools
-        ]
+        healthy, needs = self._healthy(), needs_of(self._setup.strategies)
+        priorities: list[Array | None] = [None] * len(self._setup.seeds)
+        for seed in healthy:
+            seed.end_stage(functools.partial(self._stage_view, seed, "end of stage"))
+            if "memory" in needs:
+                priorities[seed.position] = self._priorities(self._pool(seed.position))
         self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._setup.budget)
 
-    def _end_part(self, name: str, position: int, pool: Pool) -> None:
-        state = of_seed(self._executor.state, position)
+    def _healthy(self) -> list[Interludes]:
+        diverged = self.diverged()
+        return [own for own in self._interludes if own.seed not in diverged]
 
-        def arguments(prefix: str) -> tuple[PartView, StrategyState, StageView]:
-            random = random_generator(pool.seed, "end of stage", self._stage, name)
-            stage = StageView(self._stage, pool, self._memory.stage_rows, self._setup.spec, random)
-            return (
-                self._program.view(name, state, nets=self._executor.nets(position)),
-                with_prefix(prefix, state),
-                stage,
-            )
-
-        for prefix, strategy in self._program.acting(name, "settle"):
-            assign(state, {f"{name}/weights": strategy.settle(*arguments(prefix))})
-        for prefix, strategy in self._program.acting(name, "end_stage"):
-            assign(state, strategy_changes(prefix, state, strategy.end_stage(*arguments(prefix))))
+    def _stage_view(self, seed: Interludes, moment: str, part: str) -> StageView:
+        setup, random = self._setup, random_generator(seed.seed, moment, self._stage, part)
+        return StageView(
+            self._stage,
+            self._pool(seed.position),
+            self._memory.stage_rows,
+            setup.spec,
+            random,
+            stages=setup.stages,
+            progress=self._done_in_stage / setup.budget.updates_per_stage,
+            rescaled=self._rescaled,
+        )
 
     def _priorities(self, pool: Pool) -> Array:
         choosers = defining("priorities", self._setup.strategies)
@@ -237,14 +264,15 @@ class EngineLearner(Learner):
         return checked(choosers[0].priorities(pool), len(pool.lengths), "priorities", "trajectory")
 
     def _pools(self) -> list[Pool]:
-        positions = range(len(self._setup.seeds))
-        return [self._memory.pool(i, functools.partial(self._estimate, "critic", i)) for i in positions]
+        return list(map(self._pool, range(len(self._setup.seeds))))
+
+    def _pool(self, position: int) -> Pool:
+        has_q = any(part.role == "critic" for part in self._program.parts.values())
+        return self._memory.pool(position, functools.partial(self._estimate, "critic", position) if has_q else None)
 
     def _estimate(self, role: Role, position: int, rows: Tensor) -> Tensor:
         """Q or V for each row, averaged over an ensemble's members."""
-        name = next((name for name, part in self._program.parts.items() if part.role == role), None)
-        if name is None:
-            raise ValueError('the algorithm has no critic; a strategy that uses Q must list "q" in `needs`')
+        name = next(name for name, part in self._program.parts.items() if part.role == role)
         with torch.no_grad():
             values = self._executor.nets(position).call(name, *inputs_of(role, Batch.unpack(rows, self._setup.spec)))
         return values.reshape(-1, len(rows)).mean(0)

@@ -1,9 +1,9 @@
 """The only way to past data: a memory of trajectories, held to its budget."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,60 +11,9 @@ from torch import Tensor
 from corlbench.core.episodes import Array, Episodes, ranges
 from corlbench.core.learner import Budget
 from corlbench.core.stream import Spec
-from corlbench.engine.batch import Batch, RawTransitions, row_size, scaled_table
+from corlbench.engine.batch import Batch, RawTransitions, row_size, scaled_table, tasks_of_rows
+from corlbench.engine.pool import Pool
 from corlbench.engine.scaling import Scaler
-from corlbench.util.seeding import random_generator
-
-
-@attrs.frozen(eq=False)
-class Pool:
-    """One seed's remembered trajectories, then the current stage's. Arrays have an entry per trajectory."""
-
-    seed: int
-    current_stage: int
-    stages: Array
-    """The stage that each trajectory came from."""
-    numbers: Array
-    """Its position within that stage."""
-    lengths: Array
-    returns: Array
-    """Of the whole episode, in the environment's units, even if the memory holds only its start.
-
-    While no episode has terminated, a shorter one is made up to the longest with steps of poor reward, so that
-    their order does not depend on the rewards' offset.
-    """
-    _q_of_rows: Callable[[], Array]
-    _read: Callable[[Array], Batch]
-
-    @property
-    def remembered(self) -> Array:
-        return self.stages < self.current_stage
-
-    @property
-    def first_rows(self) -> Array:
-        """The number of each trajectory's first row."""
-        return np.cumsum(self.lengths) - self.lengths
-
-    def batch(self, rows: Array) -> Batch:
-        """The rows with these numbers, on the processor."""
-        return self._read(rows)
-
-    def per_row(self, values: Array) -> Array:
-        """Repeat each trajectory's value for each of its rows."""
-        return np.repeat(values, self.lengths)
-
-    def mean_q(self) -> Array:
-        """The mean over each trajectory of the current critics' Q(s, a)."""
-        return np.add.reduceat(self._q_of_rows(), self.first_rows) / self.lengths
-
-    def lottery(self) -> Array:
-        """A uniform number that stays with each trajectory. Keeping the highest is reservoir sampling."""
-        tickets = np.empty(len(self.lengths))
-        for stage in np.unique(self.stages).tolist():
-            numbers = self.numbers[self.stages == stage]
-            drawn = random_generator(self.seed, "lottery", stage).random(numbers.max() + 1)
-            tickets[self.stages == stage] = drawn[numbers]
-        return tickets
 
 
 class Memory:
@@ -74,7 +23,7 @@ class Memory:
     data's own units, and the table is made from it at each stage, whose scales may be new.
     """
 
-    _COLUMNS = ("starts", "stages", "numbers", "lengths", "returns", "whole_lengths")
+    _COLUMNS = ("starts", "stages", "tasks", "numbers", "lengths", "returns", "whole_lengths")
 
     def __init__(self, seeds: Sequence[int], spec: Spec, device: str) -> None:
         self.table = torch.empty(0, row_size(spec), device=device)
@@ -89,17 +38,34 @@ class Memory:
     def stage_rows(self) -> Tensor:
         return self.table[len(self._remembered) :]
 
-    def transitions(self) -> Array:
+    def transitions(self, made_up: bool = True) -> Array:
         """How many rows each seed remembers."""
-        return np.array([kept["lengths"].sum() for kept in self._kept])
+        return np.array([kept["lengths"][made_up | (kept["stages"] > 0)].sum() for kept in self._kept])
 
-    def open_stage(self, index: int, episodes: Episodes, scaler: Scaler) -> None:
+    def add_made_up(self, position: int, rows: Array) -> None:
+        """Raw rows that one seed remembers for the coming stage alone, as a trajectory for each task."""
+        task_of_row = tasks_of_rows(rows, self._spec)
+        tasks, lengths = np.unique(task_of_row, return_counts=True)
+        added = {
+            "starts": len(self._remembered) + np.cumsum(lengths) - lengths,
+            "stages": np.zeros_like(tasks),
+            "tasks": tasks,
+            "numbers": np.arange(len(tasks)),
+            "lengths": lengths,
+            "returns": np.zeros(len(tasks)),
+            "whole_lengths": lengths,
+        }
+        self._kept[position] = {name: np.append(self._kept[position][name], added[name]) for name in added}
+        self._remembered = np.concatenate([self._remembered, rows[np.argsort(task_of_row, kind="stable")]])
+
+    def open_stage(self, index: int, episodes: Episodes, scaler: Scaler, task: int = 0) -> None:
         self._stage, self._new_rows = index, RawTransitions(episodes, self._spec)
-        self._poor_reward = scaler.poor_reward
+        self._scaler = scaler
         self.table = scaled_table([self._remembered, self._new_rows], self._spec, scaler).to(self.table.device)
         self._current = {
             "starts": len(self._remembered) + episodes.starts,
             "stages": np.full(len(episodes), index),
+            "tasks": np.full(len(episodes), task),
             "numbers": np.arange(len(episodes)),
             "lengths": episodes.lengths,
             "returns": episodes.returns,
@@ -110,8 +76,8 @@ class Memory:
         """Where in the table the rows of a seed's pool are."""
         return _expand(self._trajectories(position))
 
-    def pool(self, position: int, q: Callable[[Tensor], Tensor]) -> Pool:
-        def q_of_rows() -> Array:
+    def pool(self, position: int, q: Callable[[Tensor], Tensor] | None) -> Pool:
+        def q_of_rows(q: Callable[[Tensor], Tensor]) -> Array:
             chunks = torch.from_numpy(self.row_numbers(position)).to(self.table.device).split(4096)
             return torch.cat([q(self.table[chunk]) for chunk in chunks]).double().cpu().numpy()
 
@@ -121,8 +87,12 @@ class Memory:
         columns = self._trajectories(position)
         del columns["starts"]
         whole_lengths = columns.pop("whole_lengths")
-        columns["returns"] += (whole_lengths.max() - whole_lengths) * self._poor_reward
-        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_rows, read=read, **columns)
+        for task in np.unique(columns["tasks"]).tolist():
+            own = (columns["tasks"] == task) & (columns["stages"] > 0)
+            missing = whole_lengths[own].max(initial=0) - whole_lengths[own]
+            columns["returns"][own] += missing * self._scaler.of(task).poor_reward
+        q_of_own_rows = q and functools.partial(q_of_rows, q)
+        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_own_rows, read=read, **columns)
 
     def close_stage(self, priorities: Sequence[Array | None], budget: Budget) -> None:
         """Keep each seed's best trajectories (None keeps nothing), and drop every other row."""
@@ -148,6 +118,8 @@ class Memory:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._remembered = state["table"].numpy()
         self._kept = [{name: column.numpy() for name, column in kept.items()} for kept in state["kept"]]
+        for kept in self._kept:  # format 1 has no tasks
+            kept.setdefault("tasks", np.zeros_like(kept["stages"]))
 
     def _trajectories(self, position: int) -> dict[str, Array]:
         return {name: np.concatenate([self._kept[position][name], self._current[name]]) for name in self._COLUMNS}
@@ -158,13 +130,25 @@ def _expand(trajectories: dict[str, Array]) -> Array:
 
 
 def _select(trajectories: dict[str, Array], priorities: Array | None, budget: Budget) -> dict[str, Array]:
-    """The highest-priority trajectories that fit. The last is cut short, so that no room is wasted."""
+    """Each task's highest-priority trajectories that fit its share. The last is cut short, so no room is wasted."""
     lengths = np.zeros_like(trajectories["lengths"])
     if priorities is not None:
-        order = np.argsort(-priorities, kind="stable")[: budget.memory_trajectories]
-        order = order[priorities[order] != -np.inf]
-        ends = np.cumsum(trajectories["lengths"][order])
-        if budget.memory_transitions is not None:
-            ends = np.minimum(ends, budget.memory_transitions)
-        lengths[order] = np.diff(ends, prepend=0)
+        order = np.argsort(-priorities, kind="stable")
+        order = order[(priorities[order] != -np.inf) & (trajectories["stages"][order] > 0)]
+        tasks = trajectories["tasks"][order]
+        queues = [order[tasks == task] for task in np.unique(tasks)]
+        counts = _fair_shares(list(map(len, queues)), budget.memory_trajectories)
+        queues = [queue[:count] for queue, count in zip(queues, counts, strict=True)]
+        rows = _fair_shares([trajectories["lengths"][queue].sum() for queue in queues], budget.memory_transitions)
+        for queue, most in zip(queues, rows, strict=True):
+            lengths[queue] = np.diff(np.minimum(np.cumsum(trajectories["lengths"][queue]), most), prepend=0)
     return {name: column[lengths > 0] for name, column in (trajectories | {"lengths": lengths}).items()}
+
+
+def _fair_shares(wanted: Sequence[int], total: int | None) -> list[int]:
+    """Equal shares, with what one does not want going to the others."""
+    shares, left = list(wanted), sum(wanted) if total is None else total
+    for served, position in enumerate(np.argsort(wanted, kind="stable")):
+        shares[position] = min(wanted[position], left // (len(wanted) - served))
+        left -= shares[position]
+    return shares

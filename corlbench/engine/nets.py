@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from corlbench.util.errors import InputError, unknown
 
 State = dict[str, Tensor]
-"""Tensors by "<part>/<slot>". The slots are weights, target, snapshot, constants, Adam's and those of strategies."""
+"""Tensors by "<part>/<slot>". The slots are weights, target, snapshot, by_task, constants, Adam's and strategies'."""
 
 
 def flatten(module: nn.Module) -> Tensor:

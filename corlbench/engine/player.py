@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,11 +17,17 @@ from corlbench.engine.backend.graphs import take_views, trace
 from corlbench.engine.backend.lowering import in_numpy
 from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.nets import Nets, State
-from corlbench.engine.scaling import Scaler
+from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
+
+
+def weights_of_task(state: State, task: int) -> State:
+    """Of the parts that have weights for each task."""
+    tables = {key.removesuffix("/by_task"): value for key, value in state.items() if key.endswith("/by_task")}
+    return {f"{part}/weights": table[..., task, :] for part, table in tables.items()}
 
 
 class EnginePlayer:
@@ -34,13 +41,25 @@ class EnginePlayer:
     def load_policy_state(self, state: dict[str, Any]) -> None:
         self._state = self._state or {key: torch.empty_like(value) for key, value in state["tensors"].items()}
         assign(self._state, state["tensors"])
-        self._scaler = Scaler.from_state(self._setup.spec, state, self._algorithm.reward_centre)
+        spec, self._loaded_task = self._setup.spec, -1
+        self._scaler = scaler_class(spec).from_state(spec, state, self._algorithm.reward_centre)
 
     def act(self, observations: Array) -> Array:
         scaled = self._scaler.observations(observations)
         if scaled.shape not in self._policies:
             self._policies[scaled.shape] = self._prepare(torch.from_numpy(scaled))
-        return self._scaler.environment_actions(self._policies[scaled.shape](scaled))
+        policy = self._policies[scaled.shape]
+        actions = self._act_by_task(policy, scaled) if self._setup.spec.tasks else policy(scaled)
+        return self._scaler.environment_actions(actions)
+
+    def _act_by_task(self, policy: Callable[[Array], Array], scaled: Array) -> Array:
+        tasks, actions = self._setup.spec.task_of(scaled), np.zeros(())
+        for task in np.unique(tasks).tolist():
+            if task != self._loaded_task:
+                assign(self._state, weights_of_task(self._state, task))
+                self._loaded_task = task
+            actions = np.where((tasks == task)[..., None], policy(scaled), actions)
+        return actions
 
     def _prepare(self, example: Tensor) -> Callable[[Array], Array]:
         policy = self._plainly

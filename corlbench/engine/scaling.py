@@ -17,6 +17,8 @@ from corlbench.util.errors import InputError
 
 _USUAL_SLACK, _ACTION_SLACK = 0.2, 0.05
 """How much wider a range must get, as a share of its width, before it moves. More data of one kind moves none."""
+_TASK_SLACK = 2.0
+"""The same for a task that returns. Networks that tasks share cannot be carried over, so its scales seldom move."""
 _REWARD_SPREAD = 0.4
 """What half of the rewards' usual range is scaled to, where no episode terminates."""
 _MEDIAN_ROWS, _CHUNK = 65_536, 16_384
@@ -90,22 +92,22 @@ class Scaler:
         actions = spec.action_space
         if not (spec.discrete or (isinstance(actions, gym.spaces.Box) and actions.is_bounded())):
             raise InputError(f"it needs Discrete actions or a bounded Box, and the stream has {actions}")
+        self._readings = spec.observation_size - len(spec.tasks)
         for name in ("observation_mean", "observation_std"):
-            if isinstance(value := getattr(stated, name), tuple) and len(value) != spec.observation_size:
-                raise InputError(
-                    f"scaling.{name} has {len(value)} numbers, but observations have {spec.observation_size}"
-                )
+            if isinstance(value := getattr(stated, name), tuple) and len(value) != self._readings:
+                raise InputError(f"scaling.{name} has {len(value)} numbers, but observations have {self._readings}")
         self._spec, self._stated, self._reward_centre = spec, stated, reward_centre
         self._settle({}, terminates=False)
 
     def covering(self, stage: Episodes) -> Self:
         """The scaler for this stage and all before it."""
         known, rewards = self._ranges, stage.rewards[:, None]
-        observations = usual_range(stage.observations.reshape(len(stage.observations), -1))
+        observations = usual_range(stage.observations.reshape(len(stage.observations), -1)[:, : self._readings])
+        slack = _TASK_SLACK if self._spec.tasks else _USUAL_SLACK
         paid = usual_range(rewards).clip(rewards.min(), rewards.max())
         ranges = {
-            "observation": _widened(known.get("observation"), observations, _USUAL_SLACK),
-            "reward": _widened(known.get("reward"), paid, _USUAL_SLACK),
+            "observation": _widened(known.get("observation"), observations, slack),
+            "reward": _widened(known.get("reward"), paid, slack),
         }
         if (limits := self._spec.action_limits) is not None:
             actions = stage.actions.reshape(stage.transitions, -1)
@@ -114,6 +116,10 @@ class Scaler:
         wider = copy.copy(self)
         wider._settle(ranges, self._terminates or bool(stage.terminated.any()))
         return wider
+
+    def of(self, task: int) -> "Scaler":
+        """The scales of a task's rows."""
+        return self
 
     @property
     def poor_reward(self) -> float:
@@ -157,13 +163,14 @@ class Scaler:
         self.action = _centred(*self._action_range())
 
     def _observation_scale(self) -> Scale:
-        size, mean, std = self._spec.observation_size, self._stated.observation_mean, self._stated.observation_std
+        size, mean, std = self._readings, self._stated.observation_mean, self._stated.observation_std
         measured = _centred(*self._ranges.get("observation", np.zeros((2, size))))
         origin = measured.origin if mean is None else np.full(size, mean, np.float64)
         unit = measured.unit if std is None else np.full(size, std, np.float64)
         if mean is None and "observation" not in self._ranges:  # nothing says yet where the readings lie
             unit = np.zeros(size)
-        return Scale(origin, unit)
+        ids = len(self._spec.tasks)  # they stay one-hot
+        return Scale(np.append(origin, np.zeros(ids)), np.append(unit, np.ones(ids)))
 
     def _reward_scale(self) -> Scale:
         if self._stated.reward_scale is not None:

@@ -11,7 +11,8 @@ from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Learner, Method, Setup
 from corlbench.core.stream import Stage
 from corlbench.engine.randomness import seeded_globals
-from corlbench.engine.scaling import Scaler, action_rows, check_offline
+from corlbench.engine.scaling import action_rows, check_offline
+from corlbench.engine.task_scaling import scaler_class
 
 
 class Agent(abc.ABC):
@@ -56,7 +57,7 @@ class _Agents(Learner):
     def __init__(self, method: SingleSeed, setup: Setup) -> None:
         self._setup, self._agents = setup, []
         self._reward_centre = method.reward_centre
-        self._scaler = Scaler(setup.spec, setup.scaling, self._reward_centre)
+        self._scaler = scaler_class(setup.spec)(setup.spec, setup.scaling, self._reward_centre)
         self._learned = 0
         """The latest stage learned. A learner saved at its end is given it again."""
         for seed in setup.seeds:
@@ -67,7 +68,8 @@ class _Agents(Learner):
         raw, updates = stage.episodes, self._setup.budget.updates_per_stage
         assert isinstance(raw, Episodes)
         if self._learned != stage.index:
-            scaler = self._scaler = self._scaler.covering(raw)
+            self._scaler = self._scaler.covering(raw)
+            scaler = self._scaler.of(stage.task)
             scaled = attrs.evolve(
                 raw,
                 observations=scaler.observations(raw.observations),
@@ -92,6 +94,6 @@ class _Agents(Learner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._learned = state["learned"]
-        self._scaler = Scaler.from_state(self._setup.spec, state, self._reward_centre)
+        self._scaler = scaler_class(self._setup.spec).from_state(self._setup.spec, state, self._reward_centre)
         for agent, own in zip(self._agents, state["agents"], strict=True):
             agent.load_state_dict(own)

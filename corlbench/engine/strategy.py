@@ -10,23 +10,26 @@ from torch import Tensor
 
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Setup
-from corlbench.engine.memory import Pool
-from corlbench.engine.schedule import Role
-from corlbench.engine.views import PartView, StageView
+from corlbench.core.stream import Spec
+from corlbench.engine.batch import Batch
+from corlbench.engine.pool import Pool
+from corlbench.engine.schedule import Noise, Part, Role, Schedule
+from corlbench.engine.views import PartView, PastView, StageView
 from corlbench.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
 StrategyState = dict[str, Tensor]
-NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales")
-_HOOKS = ("restart", "penalty", "gradient", "settle", "priorities", "sampling_weights", "loss_weights")
+NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales", "tasks")
+_HOOKS: tuple[str, ...] = ("adapt", "restart", "penalty", "gradient", "step", "revise", "settle", "weights_for", "rows")
+_HOOKS += ("priorities", "sampling_weights", "loss_weights")
 
 
 class Strategy:
     """Subclass it with attrs and override any of its methods. Each is written for one seed.
 
-    `penalty`, `gradient` and `after_step` run inside the compiled update, so they must be pure tensor code.
+    `penalty`, `gradient`, `step` and `after_step` run inside the compiled update, so they must be pure tensor code.
     The others run between stages and can be any Python.
     """
 
@@ -42,10 +45,24 @@ class Strategy:
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`), "all_data" (no budget) and
-        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages).
+        """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`), "all_data" (no budget),
+        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages) and "tasks" (their ids).
         """
         return ()
+
+    def adapt(self, part: Part, spec: Spec) -> Part:
+        """The part to train in place of a fresh one of the algorithm's."""
+        raise NotImplementedError
+
+    def parts(self, spec: Spec) -> Mapping[str, Part]:
+        """Networks of its own. With `schedule` and `noise`, the engine trains them as it does an algorithm's."""
+        return {}
+
+    def schedule(self) -> Schedule:
+        return ()
+
+    def noise(self, spec: Spec) -> Mapping[str, Noise]:
+        return {}
 
     def init(self, part: PartView) -> StrategyState:
         """The tensors kept for a part. Their names and shapes never change.
@@ -58,6 +75,10 @@ class Strategy:
         """Weights to begin each later stage with. The part's target and optimiser start afresh from them."""
         raise NotImplementedError
 
+    def begin_stage(self, part: PartView, state: StrategyState, stage: StageView) -> StrategyState:
+        """Changes to the state when a stage begins."""
+        return {}
+
     def penalty(self, part: PartView, state: StrategyState) -> Tensor:
         """A scalar added to the part's loss."""
         raise NotImplementedError
@@ -66,8 +87,19 @@ class Strategy:
         """The gradient that the optimiser gets instead."""
         raise NotImplementedError
 
+    def step(self, part: PartView, state: StrategyState, change: Tensor) -> Tensor:
+        """The change to the weights in place of the optimiser's, whose momentum outlasts a masked gradient."""
+        raise NotImplementedError
+
     def after_step(self, part: PartView, state: StrategyState, gradient: Tensor, change: Tensor) -> StrategyState:
         """Changes to the state, given the unpenalised gradient and the step that the optimiser took."""
+        raise NotImplementedError
+
+    def revise(self, part: PartView, state: StrategyState, stage: StageView) -> StrategyState:
+        """Changes to the state, before each block of 50 updates and after the last.
+
+        The key "weights" sets the part's weights. For those that change, the target and the optimiser start afresh.
+        """
         raise NotImplementedError
 
     def settle(self, part: PartView, state: StrategyState, stage: StageView) -> Tensor:
@@ -78,8 +110,16 @@ class Strategy:
         """Changes to the state when a stage ends."""
         return {}
 
+    def weights_for(self, part: PartView, state: StrategyState, task: int) -> Tensor:
+        """After a stage: the weights that a task is scored with, and that its next stage begins from."""
+        raise NotImplementedError
+
+    def rows(self, past: PastView) -> Batch:
+        """Before each later stage: made-up rows, which count as remembered until it ends."""
+        raise NotImplementedError
+
     def priorities(self, pool: Pool) -> Array:
-        """A number per trajectory. The memory keeps the highest that fit the budget, and none at -inf."""
+        """A number per trajectory. The memory keeps each task's highest that fit its share, and none at -inf."""
         raise NotImplementedError
 
     def sampling_weights(self, pool: Pool) -> Array:
@@ -111,6 +151,8 @@ def needs_of(strategies: Iterable[Strategy]) -> set[str]:
     needs = {need for strategy in strategies for need in strategy.needs}
     if needs & {"memory_batch", "all_data"} or defining("priorities", strategies):
         needs.add("memory")
+    if defining("weights_for", strategies):
+        needs.add("tasks")
     return needs
 
 
@@ -126,6 +168,10 @@ def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
             "the strategy needs Q values, and the algorithm has no critic. "
             'If the strategy has a `rank` setting, choose another ranking, such as rank = "return"'
         )
+    if "tasks" in needs and not setup.spec.tasks:
+        raise InputError("the strategy must be told the task: give each stage a `task`, and leave `task_ids` on")
+    if len(defining("weights_for", setup.strategies)) > 1:
+        raise InputError("two of the strategies choose each task's weights")
     for strategy in setup.strategies:
         if not roles & set(strategy.roles):
             raise InputError(f"the strategy acts on {' and '.join(strategy.roles)}, and the algorithm has none")

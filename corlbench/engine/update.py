@@ -17,7 +17,7 @@ from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.schedule import Fit, Part, Snapshot, Track
 from corlbench.engine.strategy import Strategy, StrategyState, defining
 from corlbench.engine.views import MemoryBatch, PartView, Step
-from corlbench.util.errors import unknown
+from corlbench.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
@@ -61,10 +61,13 @@ class Program:
 
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self.algorithm, self.spec, self.strategies = algorithm, setup.spec, setup.strategies
+        self._owners = (algorithm, *setup.strategies)
+        self.noise = {name: kind for owner in self._owners for name, kind in owner.noise(self.spec).items()}
+        self.strategies_parts: set[str] = set()
         self.parts = self.fresh_parts(0)
         check_parts(self.parts)
         self.networks = {name: Network(part.module) for name, part in self.parts.items()}
-        self.schedule = algorithm.schedule()
+        self.schedule = tuple(item for owner in self._owners for item in owner.schedule())
         for item in self.schedule:
             names = item.parts if isinstance(item, Fit) else (item.part,)
             for name in names:
@@ -73,7 +76,17 @@ class Program:
 
     def fresh_parts(self, *key: int | str) -> Mapping[str, Part]:
         with seeded_globals(*key):
-            return self.algorithm.parts(self.spec)
+            parts = dict(self.algorithm.parts(self.spec))
+            for strategy in defining("adapt", self.strategies):
+                parts |= {name: strategy.adapt(p, self.spec) for name, p in parts.items() if p.role in strategy.roles}
+            for name, part in (item for strategy in self.strategies for item in strategy.parts(self.spec).items()):
+                if parts.setdefault(name, part) is not part:
+                    raise InputError(f"the strategy has a part named {name!r}, and that name is taken")
+                self.strategies_parts.add(name)
+            return parts
+
+    def acts_with(self, part: str) -> bool:
+        return part == "actor" if self.algorithm.acts_by_actor_alone else part not in self.strategies_parts
 
     def resting_networks(self, device: str) -> dict[str, Network]:
         """For all use outside an update: in evaluation mode, and in fp32, as in an exported policy."""
@@ -92,6 +105,8 @@ class Program:
         for name in self.parts:
             for prefix, strategy in self.acting(name, "init"):
                 state |= _prefixed(prefix, strategy.init(self.view(name, state)))
+            if self.acts_with(name) and any(self.acting(name, "weights_for")):
+                state[f"{name}/by_task"] = state[f"{name}/weights"].expand(len(self.spec.tasks), -1)
         return state
 
     def phase(self, update: int) -> Phase:
@@ -110,7 +125,8 @@ class Program:
 
     def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
         nets = nets or Nets(self.networks, state)
-        return PartView(part, self.parts[part].role, state[f"{part}/weights"], nets.network(part), nets, step)
+        role, weights = self.parts[part].role, state[f"{part}/weights"]
+        return PartView(part, role, weights, nets.network(part), nets, step, len(self.spec.tasks))
 
     def update(self, state: State, inputs: State, phase: Phase, differentiate: Differentiate) -> State:
         changes: State = {}
@@ -172,6 +188,8 @@ class _FitStep:
                 gradient = strategy.gradient(view, with_prefix(prefix, state), gradient)
             learning_rate = program.parts[part].learning_rate or program.algorithm.learning_rate
             changes |= adam(state, part, gradient, learning_rate)
+            for prefix, strategy in program.acting(part, "step"):
+                changes[key] = state[key] + strategy.step(view, with_prefix(prefix, state), changes[key] - state[key])
             for prefix, strategy in program.acting(part, "after_step"):
                 own, moved = with_prefix(prefix, state), changes[key] - state[key]
                 changes |= strategy_changes(prefix, state, strategy.after_step(view, own, unpenalised[key], moved))

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from corlbench.core.stream import Spec
 from corlbench.engine.batch import Batch
-from corlbench.engine.memory import Pool
 from corlbench.engine.nets import Nets, Network
+from corlbench.engine.pool import Pool
 from corlbench.engine.schedule import Role
 from corlbench.nn.distributions import Distribution
 from corlbench.nn.modules import Critic, Value
@@ -57,6 +57,8 @@ class PartView:
     _network: Network
     _nets: Nets
     _step: Step | None = None
+    tasks: int = 0
+    """How many the learner can be told apart."""
 
     @property
     def step(self) -> Step:
@@ -68,6 +70,10 @@ class PartView:
         """The part's output on a batch, under its own weights or the given ones."""
         inputs = inputs_of(self.role, batch)
         return self._nets.call(self.name, *inputs) if weights is None else self._network(weights, *inputs)
+
+    def named(self, vector: Tensor) -> dict[str, Tensor]:
+        """Views of any vector that is laid out like `weights`, in the module's own names and shapes."""
+        return self._network.named(vector)
 
     def fisher(self, batch: Batch) -> Tensor:
         """The diagonal Fisher information, from per-sample gradients.
@@ -111,8 +117,31 @@ class StageView:
     _rows: Tensor
     _spec: Spec
     _random: np.random.Generator
+    stages: int = 1
+    """In the whole stream."""
+    progress: float = 1.0
+    """The share of the stage's updates that is done."""
+    rescaled: bool = False
+    """Whether its task has come before with other scales, for which the weights from then were made."""
+
+    @property
+    def task(self) -> int:
+        return self.pool.current_task
 
     def sample(self, count: int) -> Batch:
         """Rows drawn uniformly from this stage's data, with replacement."""
         chosen = torch.from_numpy(self._random.integers(len(self._rows), size=count))
         return Batch.unpack(self._rows[chosen.to(self._rows.device)], self._spec)
+
+
+@attrs.frozen
+class PastView:
+    """One seed as the previous stage left it."""
+
+    spec: Spec
+    tasks: tuple[int, ...]
+    """The task of each stage so far."""
+    nets: Nets
+    act: Callable[[Tensor], Tensor]
+    device: str
+    random: np.random.Generator

@@ -50,11 +50,16 @@ def _stepper(env: Env) -> tuple[Callable[[Any], Any], float]:
 
 
 def play(
-    envs: Sequence[Env], seeds: Sequence[int], act: Callable[[Array], Array], options: dict[str, Any] | None = None
+    envs: Sequence[Env],
+    seeds: Sequence[int],
+    act: Callable[[Array], Array],
+    options: dict[str, Any] | None = None,
+    successes: Array | None = None,
 ) -> list[Episodes]:
     """Play one episode in each environment. `act` always gets a row for each, finished or not.
 
-    An action that is not finite ends its episode with a NaN reward, and never reaches the simulator.
+    An action that is not finite ends its episode with a NaN reward, and never reaches the simulator. `successes`
+    gets 1 for each episode that reports a success at any step, and 0 for one that reports only failure.
     """
     space = envs[0].observation_space
     starts = (env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, seeds, strict=True))
@@ -72,7 +77,9 @@ def play(
         current = current.copy()
         actions.append(chosen)
         for index, (step, limit) in list(running.items()):
-            observation, reward, terminated[index], truncated, _ = step(chosen[index])
+            observation, reward, terminated[index], truncated, info = step(chosen[index])
+            if successes is not None and (success := info.get("success", info.get("is_success"))) is not None:
+                successes[index] = successes[index] == 1 or bool(success)
             current[index] = observation if flat else as_row(space, observation)
             rewards[index].append(float(reward))
             if terminated[index] or truncated or len(actions) >= limit:
@@ -89,16 +96,21 @@ class Evaluator:
     """Scores policies in one environment. Start states depend on the seed and the episode alone."""
 
     SIDE_BY_SIDE = 16
-    """Episodes per seed in play at once, which bounds the number of simulators."""
 
-    def __init__(self, env: str) -> None:
-        self._name = env
+    def __init__(self, env: str, side_by_side: int = SIDE_BY_SIDE) -> None:
+        """`side_by_side` episodes of each seed are in play at once, which bounds the number of simulators."""
+        self._name, self._width = env, side_by_side
         self._envs: list[Env] = []
 
     def returns(self, policy: Policy, episodes: int, physics: Physics | None = None) -> Array:
         """Undiscounted returns, [seeds, episodes]."""
-        waves = [range(episodes)[start : start + self.SIDE_BY_SIDE] for start in range(0, episodes, self.SIDE_BY_SIDE)]
-        return np.hstack([self._wave(policy, wave, physics or {}) for wave in waves])
+        return self.outcomes(policy, episodes, physics)["return"]
+
+    def outcomes(self, policy: Policy, episodes: int, physics: Physics | None = None) -> dict[str, Array]:
+        """The columns "return" and "success". The latter is NaN unless `info` has `success` or `is_success`."""
+        waves = [range(episodes)[start : start + self._width] for start in range(0, episodes, self._width)]
+        returns, successes = np.concatenate([self._wave(policy, wave, physics or {}) for wave in waves], 2)
+        return {"return": returns, "success": successes}
 
     def _wave(self, policy: Policy, episodes: range, physics: Physics) -> Array:
         shape = (len(policy.seeds), len(episodes))
@@ -112,5 +124,6 @@ class Evaluator:
             actions = policy.act(encode(space, observations.reshape(*shape, *observations.shape[1:])))
             return actions.reshape(len(seeds), *actions.shape[2:])
 
-        played = play(self._envs[: len(seeds)], seeds, act)
-        return np.array([episode.rewards.sum() for episode in played]).reshape(shape)
+        successes = np.full(len(seeds), np.nan)
+        played = play(self._envs[: len(seeds)], seeds, act, successes=successes)
+        return np.array([[episode.rewards.sum() for episode in played], successes]).reshape(2, *shape)

@@ -1,15 +1,17 @@
 """An environment with changes: the table that a scenario's `env` can be."""
 
 import dataclasses
+import tomllib
 from typing import Any
 
 import attrs
 import gymnasium as gym
 from gymnasium.envs.registration import WrapperSpec
 
+from corlbench.util.code_names import full_name
 from corlbench.util.errors import InputError, did_you_mean
 from corlbench.util.files import digest
-from corlbench.util.settings import describe, positive
+from corlbench.util.settings import build, describe, positive
 
 _NAMESPACE = "changed-"
 
@@ -32,7 +34,7 @@ class EnvSettings:
             raise InputError(f'wrappers: expected a name like "my_wrappers:Noisy", not {plain[0]!r}')
         base = gym.registry[self.id]
         name = f"{_NAMESPACE}{digest(describe(self))[:8]}/{self.id.rpartition('/')[2]}"
-        wrappers = [WrapperSpec(point.rpartition(":")[2], point, {}) for point in self.wrappers]
+        wrappers = [WrapperSpec(point.rpartition(":")[2], full_name(point), {}) for point in self.wrappers]
         gym.registry[name] = dataclasses.replace(
             base,
             id=name,
@@ -41,6 +43,16 @@ class EnvSettings:
             additional_wrappers=(*base.additional_wrappers, *wrappers),
         )
         return name
+
+
+def parse_env(text: str) -> str:
+    """The id for a command line's argument: an id, or a table as a scenario has it."""
+    if not text.lstrip().startswith("{"):
+        return text
+    try:
+        return build(EnvSettings, tomllib.loads(f"env = {text}")["env"]).register()
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'expected an id or a table like {{ id = "Pendulum-v1" }}, not {text} ({error})') from None
 
 
 def unchanged_id(name: str) -> str:

@@ -3,7 +3,7 @@
 import itertools
 import random
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import attrs
@@ -87,8 +87,10 @@ def allowed_gap(stated_seeds: int, rerun_scores: Array) -> float:
 
 def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combination]:
     stream, seeds = run.about.scenario["stream"], run.about.seeds
-    if any(map(_imports, [stream.get("env"), *stream.get("sweep", {}).get("env", ())])):
-        raise InputError("its env names a module to import. Register the environment in a plugin instead")
+    if any(map(_imports, _code_names(stream))):
+        raise InputError(
+            "its stream names a module to import. Register the environment or behaviour in a plugin instead"
+        )
     further = (seed for seed in itertools.count() if seed not in seeds)
     seeds = [*seeds, *itertools.islice(further, max(0, _LEAST_SEEDS - len(seeds)))]
     settings = {"engine.precision": row.facts.identity["engine"]["precision"], "loggers": []}
@@ -97,6 +99,16 @@ def _plan(run: Run, row: Row, plugins: Iterable[object]) -> tuple[Plan, Combinat
         if combination.row.names == row.names:
             return plan, combination
     raise InputError(f"its scenario does not have the row {row.label}")
+
+
+def _code_names(table: object) -> Iterator[object]:
+    """Every `env` and `generate`, be it the stream's, a stage's or a sweep's."""
+    if isinstance(table, dict):
+        for key in table.keys() & {"env", "generate"}:
+            yield from table[key] if isinstance(table[key], list) else [table[key]]
+        table = list(table.values())
+    for inner in table if isinstance(table, list) else ():
+        yield from _code_names(inner)
 
 
 def _imports(env: object) -> bool:

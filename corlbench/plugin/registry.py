@@ -3,7 +3,6 @@
 import importlib.metadata
 import logging
 import pkgutil
-import re
 import sys
 import types
 from collections.abc import Collection, Iterable, Mapping
@@ -15,6 +14,7 @@ import cloudpickle
 import pluggy
 
 from corlbench.plugin import hookspecs
+from corlbench.util.code_names import PLUGIN_PREFIX, full_name
 from corlbench.util.errors import InputError, summary, unknown
 from corlbench.util.fingerprint.sources import ModuleSource, execute
 from corlbench.util.names import require_name
@@ -143,18 +143,22 @@ def _kind(hook: str, name: object, value: object) -> str:
 
 
 def _offerings_of_file(path: Path) -> list[tuple[str, str, object]]:
-    """A file needs no hook if it registers Gymnasium environments."""
+    """A file needs no hook. It may hold only environments, wrappers or behaviours."""
     module = _import_file(path)
+    if "gymnasium" in sys.modules:  # an entry point names the file as its author knows it
+        for spec in sys.modules["gymnasium"].registry.values():
+            if isinstance(spec.entry_point, str):
+                spec.entry_point = full_name(spec.entry_point)
+    # One that uses corlbench and no environments has surely forgotten its hook.
+    text = path.read_bytes()
     has_hooks = any(name.startswith("corlbench_") for name in vars(module))
-    if not has_hooks and re.search(rb"\bregister\(", path.read_bytes()):
-        return []
-    return _offerings(module)
+    return _offerings(module) if has_hooks or (b"corlbench" in text and b"gymnasium" not in text) else []
 
 
 def _import_file(path: Path) -> types.ModuleType:
     if not path.is_file():
         raise InputError("no such file")
-    module = types.ModuleType(f"corlbench_plugin_{path.stem}")
+    module = types.ModuleType(PLUGIN_PREFIX + path.stem)
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module
     execute(module, ModuleSource(module.__name__, path.resolve(), path.read_bytes()))

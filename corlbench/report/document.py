@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from corlbench.report.analysis.comparison import across
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures import curves, overview, sweeps
+from corlbench.report.figures import curves, overview, sweeps, tasks
 from corlbench.report.markup import LATEX_START, Section, latex_document, to_html, to_latex, to_markdown
 from corlbench.report.sheets import across_sheet, board_sheets
 from corlbench.results.table_files import CSV_START, as_csv
@@ -22,6 +22,7 @@ Figures = Mapping[str, Figure | None]
 def figures_of(standings: Standings) -> Figures:
     plots: dict[str, Callable[[Standings], Figure | None]] = {
         "returns": curves.plot_returns,
+        "matrix": tasks.plot_matrix,
         "sweep": sweeps.plot_sweep,
         "cost": overview.plot_cost,
         "weights": sweeps.plot_weights,

@@ -10,7 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from corlbench.core.metric import Metric
-from corlbench.report.analysis.standings import Standings, scores
+from corlbench.report.analysis.standings import Standings, matrix, scores
 from corlbench.results.ranked_rows import RankedRow, remember_rows
 from corlbench.results.rows import Row
 from corlbench.results.runs import Run, run_files
@@ -19,7 +19,7 @@ from corlbench.util.files import checksum
 from corlbench.util.ownership import OwnedFolder, starts_with
 
 _TABLES = ("leaderboard.csv", "scores.csv", "failures.csv", "cells.csv", "records.csv")
-FIGURES = ("returns.png", "sweep.png", "weights.png")
+FIGURES = ("returns.png", "sweep.png", "weights.png", "matrix.png")
 
 
 @attrs.frozen(eq=False)
@@ -36,6 +36,11 @@ class Results:
     """A row per cell that raised or diverged."""
     folder: Path
     standings: Standings = attrs.field(repr=False)
+
+    @property
+    def matrix(self) -> pd.DataFrame:
+        """For a stream of tasks, a row per seed, stage and task."""
+        return matrix(self.records)
 
 
 def results_folder(folder: Path, inputs: Collection[Path] = ()) -> OwnedFolder:
@@ -58,6 +63,8 @@ def output_names(rows: Sequence[Row]) -> list[str]:
         names.append("sweep.png")
     if any(row.facts.stage_weights for row in rows):
         names.append("weights.png")
+    if any(row.facts.stage_tasks for row in rows):
+        names += ["matrix.csv", "matrix.png"]
     return names
 
 
@@ -69,6 +76,8 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) 
         standings.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder.path, standings
     )
     files = {f"{name}.csv": as_csv(getattr(results, name)) for name in ("leaderboard", "scores", "failures")}
+    if any(row.facts.stage_tasks for row in run.about.rows):
+        files["matrix.csv"] = as_csv(results.matrix)
     files |= run_files(run)
     stamp = checksum(files["run.json"] + files["leaderboard.csv"])
     drawn = [name for name in folder.written() if name in FIGURES]
@@ -76,7 +85,7 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) 
         folder.replace(files)  # importing matplotlib and drawing would be most of a rerun
     else:
         folder.replace(
-            files | _figures(standings, stamp), outdated=FIGURES
+            files | _figures(standings, stamp), outdated=(*FIGURES, "matrix.csv")
         )  # an earlier run's would pass for this one's
     remember_rows(
         folder.path,
@@ -97,10 +106,11 @@ def _stamp_of(path: Path) -> str | None:
 
 
 def _figures(standings: Standings, stamp: str) -> dict[str, bytes]:
-    from corlbench.report.figures import curves, sweeps
+    from corlbench.report.figures import curves, sweeps, tasks
 
     pictures = {}
-    for name, plot in zip(FIGURES, (curves.plot_returns, sweeps.plot_sweep, sweeps.plot_weights), strict=True):
+    plots = (curves.plot_returns, sweeps.plot_sweep, sweeps.plot_weights, tasks.plot_matrix)
+    for name, plot in zip(FIGURES, plots, strict=True):
         if (figure := plot(standings)) is not None:
             figure.savefig(content := io.BytesIO(), dpi=130, format="png", metadata={"Shows": stamp})
             pictures[name] = content.getvalue()

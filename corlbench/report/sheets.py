@@ -68,6 +68,9 @@ def _board_sheet(standings: Standings, trained: list[Row]) -> Sheet:
     for name, metric in standings.metrics.items():
         entries = _metric_entries(name, lines, bold=leaders if name == standings.ranking else ())
         columns.append((f"{name} {'↑' if metric.higher_is_better else '↓'}", entries))
+    if facts.stage_tasks:  # where methods differ most in what they keep
+        columns.append(("weights", [_size_entry(line.get("weights", 0), 1e3, "k") for line in lines.values()]))
+        columns.append(("stored", [_size_entry(line.get("stored_bytes", 0), 1e6, " MB") for line in lines.values()]))
     columns.append(("time", list(map(_time_entry, lines.values()))))
     if testable:
         columns.append(("ties", [Entry(_ranks(ties[ranks[row]], ranks[row]) if row in ranks else "") for row in lines]))
@@ -77,6 +80,10 @@ def _board_sheet(standings: Standings, trained: list[Row]) -> Sheet:
 
 def _has_score(standings: Standings, row: Row) -> bool:
     return row.facts.assessment is None or not math.isnan(standings.interval(row, standings.ranking)[0])
+
+
+def _size_entry(size: int, unit: float, suffix: str) -> Entry:
+    return Entry(f"{size / unit:,.1f}{suffix}", size)
 
 
 def _metric_entries(name: str, lines: Mapping[Row, Line], bold: Collection[Row]) -> list[Entry]:

@@ -22,6 +22,10 @@ class Facts:
     identity: dict[str, Any] = attrs.field(factory=dict)
     """All that its results depend on. The key is its hash."""
     stages: int = 0
+    stage_tasks: tuple[str, ...] = ()
+    """The name of each stage's task, if it is scored task by task."""
+    tasks: tuple[str, ...] = ()
+    """As in its Spec."""
     on_policy: bool = False
     horizon: int | None = None
     spaces: tuple[str, ...] = ()

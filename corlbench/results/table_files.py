@@ -16,6 +16,7 @@ from corlbench.util.errors import InputError, at, summary
 ROW = ["scenario", "algorithm", "strategy", "params"]
 CSV_START = ",".join(ROW)
 _TEXT = dict.fromkeys([*ROW, "status", "error", "stack", "mode", "hardware", "versions", "self_test"], "string")
+_TEXT |= {"task": "string", "stage_task": "string"}
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

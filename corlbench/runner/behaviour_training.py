@@ -89,7 +89,8 @@ class _Trainer:
                 raise InputError("it needs Box observations and actions")
             self._scaler = Scaler(self._spec, Scaling(observation_mean=0, observation_std=1, reward_scale=1))
         setup = Setup(spec=self._spec, seeds=(settings.seed,), mode="compiled")
-        self._executor = Executor(Program(algorithm, setup), setup, input_buffers(algorithm, setup))
+        program = Program(algorithm, setup)
+        self._executor = Executor(program, setup, input_buffers(program, setup))
         self._table = torch.empty(settings.steps, row_size(self._spec))
         self._random = random_generator(settings.seed, "online")
         self._observation = self._env.reset(seed=derive_seed(settings.seed, "online"))[0]

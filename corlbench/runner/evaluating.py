@@ -14,7 +14,7 @@ from corlbench.core.logger import Logger
 from corlbench.core.stream import Policy
 from corlbench.runner.plan.jobs import Job
 from corlbench.runner.resuming import RunState
-from corlbench.runner.scoring import Scorer, ScorerPool, Scores
+from corlbench.runner.scoring import Scorer, ScorerPool, Scores, evaluate
 
 POOL_SECONDS = 8.0
 """Other processes are started once this much evaluating is in sight. They take about half as long to start."""
@@ -42,12 +42,12 @@ class Evaluations:
         entry = {"stage": stage, "step": step, "stage_end": stage_end, "failures": dict(state.failures)}
         if self._pool is None:
             start = time.monotonic()
-            scored = job.stream.evaluate(stage, self.policy, job.evaluation.episodes)
+            scored = evaluate(job, self.policy, stage, stage_end)
             self._consider_pool(stage, time.monotonic() - start)
             self._record(entry | self._from_learner(keep_policy=job.stream.reviews), scored)
         else:
             state.unscored.append(entry | self._from_learner(keep_policy=True))
-            self._futures.append(self._pool.submit(stage, state.unscored[-1]["state"]))
+            self._futures.append(self._pool.submit(stage, stage_end, state.unscored[-1]["state"]))
             self.collect(leaving=_WAITING_PER_SCORER * self._pool.size)
 
     def collect(self, leaving: float = np.inf) -> None:
@@ -68,7 +68,8 @@ class Evaluations:
         done = stage if setup.spec.on_policy else max(stage - 1, 0) * setup.budget.updates_per_stage + step
         for position, seed in enumerate(setup.seeds):
             if self._loggers and seed not in failed:
-                means = {name: float(np.mean(values[position])) for name, values in measured.items()}
+                own = {name: np.asarray(values[position]) for name, values in measured.items() if name != "episode"}
+                means = {name: float(values.mean()) for name, values in own.items() if values.dtype.kind != "U"}
                 for logger in self._loggers:
                     logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
 
@@ -87,7 +88,7 @@ class Evaluations:
 
     def _settle_first(self, scores: Scores | None) -> None:
         entry = self._state.unscored[0]
-        scored, _ = scores or Scorer(self._job).score(entry["stage"], entry["state"])
+        scored, _ = scores or Scorer(self._job).score(entry["stage"], entry["stage_end"], entry["state"])
         self._record(self._state.unscored.pop(0), scored)
 
     def _record(self, entry: dict[str, Any], scored: Mapping[str, Array]) -> None:

@@ -22,6 +22,10 @@ Scores = tuple[Mapping[str, Array], float]
 """The stream's columns, and the seconds that they took."""
 
 
+def evaluate(job: Job, policy: Policy, stage: int, stage_end: bool) -> Mapping[str, Array]:
+    return (job.stream.evaluate if stage_end else job.stream.evaluate_within)(stage, policy, job.evaluation.episodes)
+
+
 class Scorer:
     """Evaluates in this process, for a method that has a player."""
 
@@ -30,10 +34,10 @@ class Scorer:
         assert player is not None
         self._job, self._player = job, player
 
-    def score(self, stage: int, policy_state: dict[str, Any]) -> Scores:
+    def score(self, stage: int, stage_end: bool, policy_state: dict[str, Any]) -> Scores:
         start, job = time.monotonic(), self._job
         self._player.load_policy_state(policy_state)
-        columns = job.stream.evaluate(stage, Policy(job.setup.seeds, self._player.act), job.evaluation.episodes)
+        columns = evaluate(job, Policy(job.setup.seeds, self._player.act), stage, stage_end)
         return columns, time.monotonic() - start
 
 
@@ -48,9 +52,9 @@ class ScorerPool:
         for child in self._children:
             self._threads.submit(self._introduce, child)
 
-    def submit(self, stage: int, policy_state: dict[str, Any]) -> Future[Scores | None]:
+    def submit(self, stage: int, stage_end: bool, policy_state: dict[str, Any]) -> Future[Scores | None]:
         """The result is None if anything went wrong. Scoring it in this process then works, or shows the fault."""
-        return self._threads.submit(self._score, stage, policy_state)
+        return self._threads.submit(self._score, stage, stage_end, policy_state)
 
     def close(self) -> None:
         for child in self._children:

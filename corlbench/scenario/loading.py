@@ -23,6 +23,7 @@ from corlbench.util.errors import InputError, at, did_you_mean, unknown
 from corlbench.util.settings import build, convert, describe
 
 ScenarioSource = str | os.PathLike[str] | Mapping[str, Any]
+_METRICS_OF_TASKS = ("performance", "forgetting")
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "metrics": "metric"}
 
 
@@ -90,6 +91,8 @@ def load(
         scenario = Scenario(origin, file, expand(file, registry, folder), metrics, loggers, table, folder, tuple(files))
         for stream in scenario.streams:
             _check_together(scenario, stream)
+    if "metrics" not in table and any(stream.stage_tasks for stream in scenario.streams):
+        metrics = {name: registry.get("metric", name) for name in _METRICS_OF_TASKS}
     metrics |= {name: registry.get("metric", name) for stream in scenario.streams for name in stream.own_metrics}
     return attrs.evolve(scenario, file=attrs.evolve(file, metrics=tuple(metrics)), metrics=metrics)
 
@@ -207,7 +210,7 @@ def _check_together(scenario: Scenario, stream: Stream) -> None:
         columns = stream.columns
     strategies = {combination.strategy.name for combination in scenario.combinations}
     for name, metric in scenario.metrics.items():
-        if metric.normalised and stream.reference_returns() is None:
+        if metric.normalised and stream.reference_returns() is None and "score" not in (columns or ()):
             raise InputError(f"metrics: {name} needs normalised scores: give the stream its `reference` returns")
         if columns is not None and (missing := set(metric.needs) - set(columns)):
             lack = metric.hint or f"the column {min(missing)!r}, which this stream does not record"

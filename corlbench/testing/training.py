@@ -34,6 +34,14 @@ class Nonconformance(AssertionError):
     """A plugin breaks the contract."""
 
 
+def _tasks() -> dict[str, Any]:
+    stages = [{"task": task, "generate": "random", "transitions": 200, "seed": n} for n, task in enumerate("aba")]
+    return {
+        "stream": {"env": "Pendulum-v1", "stages": stages},
+        "scaling": {"observation_mean": 0, "observation_std": 1},
+    }
+
+
 def _offline(discrete: bool) -> dict[str, Any]:
     stages = []
     for random in map(np.random.default_rng, range(3)):
@@ -78,6 +86,7 @@ class Subject:
         for stream in (
             _offline(False),
             _offline(True),
+            _tasks(),
             {"stream": {"kind": "drift", "env": "recommender", "episodes": 40}},
         ):
             try:

@@ -4,6 +4,7 @@ import pytest
 
 import corlbench as cb
 from benchmarks.workload import Training
+from corlbench.engine.strategy import needs_of
 from corlbench.results.store import Store
 from helpers import ALGORITHMS, STRATEGIES
 
@@ -14,7 +15,7 @@ def test_algorithm(benchmark, name, width, seeds):
     benchmark.pedantic(Training(name, seeds=seeds, hidden=(width, width)).rate, (50,), rounds=5)
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", [name for name, cls in STRATEGIES.items() if "tasks" not in needs_of([cls()])])
 def test_strategy(benchmark, name):
     benchmark.pedantic(Training("iql", name).rate, (50,), rounds=5)
 

@@ -29,7 +29,11 @@ def assert_matches_plain(method, *strategies, tolerance=TOLERANCE, **fast_setup)
     expected, found = train(plain), train(fast)
     for key in [key for key in expected if key.endswith(("weights", "target", "steps"))]:
         torch.testing.assert_close(found[key], expected[key], rtol=0, atol=tolerance, msg=key)
-    np.testing.assert_allclose(fast.act(OBSERVATIONS), plain.act(OBSERVATIONS), atol=10 * tolerance)
+    ids = np.broadcast_to(
+        np.eye(3)[[0, 1, 2, 0, 1], : len(plain._setup.spec.tasks)], (2, 5, len(plain._setup.spec.tasks))
+    )
+    seen = np.concatenate([OBSERVATIONS, ids], -1)
+    np.testing.assert_allclose(fast.act(seen), plain.act(seen), atol=10 * tolerance)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -44,7 +48,15 @@ def test_each_strategy_stacks(name, caplog):
     assert not warned(caplog)
 
 
-@pytest.mark.parametrize(("name", "strategies"), [("eiql", ("replay", "si")), ("td3bc", ("agem",))])
+@pytest.mark.parametrize(
+    ("name", "strategies"),
+    [
+        ("eiql", ("replay", "si")),
+        ("td3bc", ("agem",)),
+        ("bc", ("packnet", "multi-head", "generative-replay")),
+        ("bc", ("separate",)),
+    ],
+)
 @pytest.mark.slow
 def test_compiled(name, strategies, caplog):
     assert_matches_plain(name, *strategies, mode="compiled")

@@ -156,4 +156,4 @@ def test_the_example_installs_into_a_new_environment_and_its_rows_appear(tmp_pat
     )
     board = pd.read_csv(tmp_path / "results/pendulum-example/leaderboard.csv").set_index(["algorithm", "strategy"])
     assert len(board) == 4 and board["worst"]["huber-bc", "newest"] < 0
-    assert "11 of 11 checks passed" in run("corlbench", "plugin", "check", "corlbench-example").stdout
+    assert "13 of 13 checks passed" in run("corlbench", "plugin", "check", "corlbench-example").stdout

@@ -24,6 +24,7 @@ from corlbench.util.errors import summary
 
 FINAL_RETURN = "final return"
 LOGGING_POLICY = "logging-policy"
+_SIZES = ("weights", "stored_bytes")
 _ENDS = ("", "_low", "_high")
 
 
@@ -118,19 +119,22 @@ class Standings:
     def leaderboard(self) -> pd.DataFrame:
         headings = [*ROW, "seeds", "failed", *(name + end for name in self.metrics for end in _ENDS)]
         headings += ["wall_seconds", "peak_memory_mb", "memory_transitions", "scored_by"]
+        headings += [name for name in _SIZES if name in self._columns]
         if any(row.facts.assessment for row in self._cells):
             headings.append("self_test")
         return pd.DataFrame(self.lines.values(), columns=headings)
 
     def _line(self, row: Row) -> dict[str, Any]:
         cells, records = self._cells[row], self._positions(row)
-        remembered = self._columns["memory_transitions"][records] if "memory_transitions" in self._columns else 0
+        recorded = [name for name in ("memory_transitions", *_SIZES) if name in self._columns]
+        most = {name: int(np.nan_to_num(self._columns[name][records]).max(initial=0)) for name in recorded}
         return self._names_and_figures(row, {name: self.interval(row, name) for name in self.metrics}) | {
             "seeds": len(cells),
             "failed": self.failed(row),
             "wall_seconds": round(float(self.seconds(row).sum()), 1),
             "peak_memory_mb": round(self._cell_columns["peak_bytes"][cells].max() / 1e6),
-            "memory_transitions": int(np.max(np.nan_to_num(remembered), initial=0)),
+            "memory_transitions": 0,
+            **most,
         }
 
     def _logged_line(self, row: Row, assessment: Assessment) -> dict[str, Any]:
@@ -148,7 +152,7 @@ class Standings:
             with contextlib.suppress(Exception):  # it reads what only a trained policy has
                 value, raised = metric.compute(records), metric.compute(_raised(records, row))
             intervals[name] = mean_interval([value], abs(raised - value))
-        costs = dict.fromkeys(("seeds", "failed", "wall_seconds", "peak_memory_mb", "memory_transitions"), 0)
+        costs = dict.fromkeys(("seeds", "failed", "wall_seconds", "peak_memory_mb", "memory_transitions", *_SIZES), 0)
         return self._names_and_figures(row, intervals) | costs | {"scored_by": "log"}
 
     def _names_and_figures(self, row: Row, intervals: Mapping[str, Sequence[float]]) -> dict[str, Any]:
@@ -204,7 +208,7 @@ class Standings:
         candidates.sort(key=lambda other: other.facts.identity["algorithm"] != row.facts.identity["algorithm"])
         references = self.frames(candidates[0]) if candidates else {}
         return {
-            seed: frames[seed].join(references[seed].filter(["return", "score"]).add_prefix("reference_"))
+            seed: frames[seed].join(references[seed].filter(["return", "score", "success"]).add_prefix("reference_"))
             for seed in frames.keys() & references.keys()
         }
 
@@ -236,3 +240,9 @@ def _final(records: pd.DataFrame) -> float:
 def scores(records: pd.DataFrame) -> pd.DataFrame:
     ends = records[records["stage_end"]]
     return ends.groupby([*ROW, "seed", "stage"], sort=False, as_index=False)[["return"]].mean()
+
+
+def matrix(records: pd.DataFrame) -> pd.DataFrame:
+    """For a stream of tasks. The success rate is empty where the environment reports none."""
+    ends = records[records["stage_end"]].reindex(columns=[*ROW, "seed", "stage", "task", "return", "success"])
+    return ends.groupby([*ROW, "seed", "stage", "task"], sort=False, as_index=False).mean()

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.drawing import MAX_CURVES, add_legend, line, panels
+from corlbench.report.figures.tasks import plot_task_curves
 from corlbench.results.rows import short_labels
 from corlbench.util.settings import format_settings
 
@@ -23,6 +24,8 @@ def plot_returns(standings: Standings) -> Figure | None:
     ranked, records = standings.ranked, standings.run.records
     if not ranked:
         return None
+    if ranked[0].facts.stage_tasks:
+        return plot_task_curves(standings)
     swept = [key for key in ranked[0].conditions if key.startswith("stream.")]
     by_stream = defaultdict(list)
     for row in ranked:

@@ -126,6 +126,7 @@ class Plan:
             stages = len(combination.stream)
             weights = next((w for weigh in weighers if (w := weigh(stages)) is not None), None)
             facts = Facts(stages=stages, stage_weights=None if weights is None else tuple(weights.tolist()))
+            facts = attrs.evolve(facts, stage_tasks=tuple(combination.stream.stage_tasks))
             rows.append(attrs.evolve(combination.row, facts=facts))
         return rows
 
@@ -140,6 +141,7 @@ class Plan:
                 key=self.keys[combination],
                 board=board_of({"name": file.name, "training": file.training}, identity, reference),
                 identity=identity,
+                tasks=spec.tasks,
                 on_policy=spec.on_policy,
                 horizon=spec.horizon,
                 spaces=(serialise_space(spec.observation_space), serialise_space(spec.action_space)),

@@ -3,9 +3,10 @@
 import functools
 
 import corlbench as cb
-from corlbench_builtin.metrics import by_quality, curves, drift, estimates, returns
+from corlbench_builtin.metrics import by_quality, curves, drift, estimates, returns, tasks
 
 _HELD_OUT = "held-out episodes: set `holdout` in [stream]"
+_TASKS = "stages that each have a `task`"
 _PROBABILITIES = "held-out episodes with the probability of each logged action, in a column `prob` or `log_prob`"
 
 
@@ -32,6 +33,9 @@ def corlbench_metrics() -> dict[str, cb.Metric]:
         "coverage": change(estimates.coverage, needs=("coverage",), hint=_HELD_OUT),
         "wis": performance(estimates.importance_sampling, needs=("wis",), hint=_PROBABILITIES),
         "ess": change(estimates.effective_sample_size, needs=("ess",), hint=_PROBABILITIES),
+        "performance": performance(tasks.performance, needs=("task",), hint=_TASKS),
+        "forgetting": loss(tasks.forgetting, needs=("task",), hint=_TASKS),
+        "transfer": change(tasks.transfer, needs=("task",), hint=_TASKS, reference="scratch"),
         "regret": cb.Metric(drift.regret, higher_is_better=False, needs=("oracle",)),
         "nregret": cb.Metric(drift.normalised_regret, higher_is_better=False, needs=("oracle",)),
         "forecast-error": loss(drift.forecast_error),

@@ -7,16 +7,16 @@ import corlbench as cb
 
 def area(records: pd.DataFrame) -> float:
     """The area under the learning curve, as a mean return."""
-    return _area_by_stage(records, "return").mean()
+    return area_by_stage(records, "return").mean()
 
 
 def forward_transfer(records: pd.DataFrame) -> float:
     """The mean over stages of (AUC − AUC_scratch) / (1 − AUC_scratch), on scores from 0 to 1."""
-    own, reference = (_area_by_stage(records, column) / 100 for column in ("score", "reference_score"))
+    own, reference = (area_by_stage(records, column) / 100 for column in ("score", "reference_score"))
     return ((own - reference) / (1 - reference)).mean()
 
 
-def _area_by_stage(records: pd.DataFrame, column: str) -> cb.Array:
+def area_by_stage(records: pd.DataFrame, column: str) -> cb.Array:
     """Each evaluation stands for the updates since the one before it."""
     curve = records[records["stage"] > 0].groupby(["stage", "step"], as_index=False)[[column]].mean()
     span = curve.groupby("stage")["step"].diff().fillna(curve["step"]).clip(lower=1)

@@ -6,9 +6,12 @@ from corlbench_builtin.strategies.anchored import EWC, L2, MAS
 from corlbench_builtin.strategies.by_return import ReturnWeighted, TopEpisodes
 from corlbench_builtin.strategies.distillation import LwF, ReplayCloning
 from corlbench_builtin.strategies.forecast import Forecast
+from corlbench_builtin.strategies.generative import GenerativeReplay
+from corlbench_builtin.strategies.multi_head import MultiHead
+from corlbench_builtin.strategies.packnet import PackNet
 from corlbench_builtin.strategies.path_integral import SI, RWalk
 from corlbench_builtin.strategies.ratchet import Ratchet
-from corlbench_builtin.strategies.references import Joint, Naive
+from corlbench_builtin.strategies.references import Joint, Naive, Separate
 from corlbench_builtin.strategies.replay import Replay
 from corlbench_builtin.strategies.restarts import Scratch, ShrinkPerturb
 
@@ -31,6 +34,10 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "return-weighted": ReturnWeighted,
         "top-episodes": TopEpisodes,
         "ratchet": Ratchet,
+        "generative-replay": GenerativeReplay,
+        "multi-head": MultiHead,
+        "packnet": PackNet,
+        "separate": Separate,
         "scratch": Scratch,
         "joint": Joint,
     }

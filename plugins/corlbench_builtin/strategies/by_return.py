@@ -19,6 +19,9 @@ class ReturnWeighted(cb.Strategy):
         return pool.returns
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        return pool.weigh_by_task(self._within_task)
+
+    def _within_task(self, pool: cb.Pool) -> cb.Array:
         shortfall = (pool.returns.max() - pool.returns) / (np.ptp(pool.returns) or 1)
         return pool.per_row(np.exp(-shortfall / self.temperature))
 
@@ -36,5 +39,8 @@ class TopEpisodes(cb.Strategy):
         return pool.returns
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        return pool.weigh_by_task(self._within_task)
+
+    def _within_task(self, pool: cb.Pool) -> cb.Array:
         returns = pool.per_row(pool.returns)
         return (returns >= np.quantile(returns, 1 - self.share, method="higher")).astype(np.float64)

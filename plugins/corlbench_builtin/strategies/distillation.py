@@ -31,7 +31,7 @@ class LwF(ByRole):
 class ReplayCloning(LwF):
     """Replay in its cloning form: match the previous stage's outputs on the remembered data."""
 
-    rank: Rank = "q"
+    rank: Rank = "auto"
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -19,6 +19,11 @@ class Ratchet(cb.Strategy):
         return ("actor",)
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        return pool.weigh_by_task(self._within_task)
+
+    def _within_task(self, pool: cb.Pool) -> cb.Array:
+        if pool.remembered.all():  # another task's
+            return np.ones(pool.lengths.sum())
         weights = {
             Verdict.BETTER: ~pool.remembered,
             Verdict.WORSE: pool.remembered,
@@ -35,10 +40,13 @@ class Ratchet(cb.Strategy):
             Verdict.DRIFTED: pool.stages,
             Verdict.UNRANKED: np.zeros(len(pool.stages)),
         }
-        return pool.lottery() + offsets[judge(pool)]
+        return pool.lottery() + np.where(pool.tasks == pool.current_task, offsets[judge(pool)], 0)
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
         return {"held": part.weights.clone(), "mean": part.weights.clone(), "steps": part.weights.new_zeros(())}
+
+    def begin_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
+        return {"held": part.weights} if part.tasks else {}  # another strategy may have brought the task's own
 
     def after_step(
         self, part: cb.PartView, state: cb.StrategyState, gradient: Tensor, change: Tensor
@@ -48,7 +56,7 @@ class Ratchet(cb.Strategy):
         return {"mean": state["mean"] + rate * (part.weights + change - state["mean"]), "steps": state["steps"] + 1}
 
     def settle(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> Tensor:
-        return state["held" if judge(stage.pool) is Verdict.WORSE else "mean"]
+        return state["held" if judge(stage.pool) is Verdict.WORSE and not stage.rescaled else "mean"]
 
     def end_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
         return {"held": part.weights, "steps": torch.zeros_like(state["steps"])}

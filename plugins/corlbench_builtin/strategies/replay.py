@@ -5,14 +5,23 @@ import numpy as np
 
 import corlbench as cb
 
-Rank = Literal["q", "return", "reservoir"]
+Rank = Literal["auto", "q", "return", "reservoir"]
 
 
 def ranking(rank: Rank, pool: cb.Pool) -> cb.Array:
-    """Priorities that keep the highest mean Q, the highest return, or a uniform sample of all seen so far."""
-    if rank == "q":
+    """Priorities that keep the highest mean Q, the highest return, or a uniform sample of all seen so far.
+
+    "auto" is Q where the algorithm has a critic, and otherwise the return.
+    """
+    if rank == "q" or (rank == "auto" and pool.has_q):
         return pool.mean_q()
-    return pool.returns if rank == "return" else pool.lottery()
+    return pool.lottery() if rank == "reservoir" else pool.returns
+
+
+def share_for_memory(share: float, pool: cb.Pool) -> cb.Array:
+    """Sampling weights that draw this share of each batch from the remembered rows."""
+    remembered = pool.per_row(pool.remembered)
+    return np.where(remembered, share / max(remembered.sum(), 1), (1 - share) / (~remembered).sum())
 
 
 @attrs.frozen(kw_only=True)
@@ -21,7 +30,7 @@ class Replay(cb.Strategy):
 
     search_space = {"share": {"low": 0.1, "high": 0.9}}
 
-    rank: Rank = "q"
+    rank: Rank = "auto"
     share: float = attrs.field(default=0.5, validator=cb.between(0, 1, exclusive=True))
 
     @property
@@ -32,5 +41,4 @@ class Replay(cb.Strategy):
         return ranking(self.rank, pool)
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
-        remembered = pool.per_row(pool.remembered)
-        return np.where(remembered, self.share / max(remembered.sum(), 1), (1 - self.share) / (~remembered).sum())
+        return share_for_memory(self.share, pool)

@@ -34,6 +34,7 @@ class Verdict(enum.Enum):
 
 
 def judge(pool: cb.Pool) -> Verdict:
+    pool = pool.of_task(pool.current_task)
     if not pool.remembered.any():
         return Verdict.BETTER
     sides = (pool.remembered, ~pool.remembered)

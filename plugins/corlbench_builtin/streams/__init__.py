@@ -6,9 +6,10 @@ import corlbench as cb
 from corlbench_builtin.streams.datasets import DatasetStream
 from corlbench_builtin.streams.drift import DriftStream
 from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
-from corlbench_builtin.worlds import gamble, gymnasium_envs, maze
+from corlbench_builtin.worlds import gamble, gymnasium_envs, locomotion, maze
 
 gamble.register()
+locomotion.register()
 maze.register()
 gymnasium_envs.register()
 

@@ -1,4 +1,4 @@
-"""A stream of fixed datasets from one task, as in DICORL."""
+"""A stream of fixed datasets from one task, as in DICORL. Stages that name tasks make it a TaskStream."""
 
 import functools
 import logging
@@ -13,7 +13,17 @@ import numpy as np
 import corlbench as cb
 from corlbench_builtin.estimates.evidence import Evidence, held_out
 from corlbench_builtin.estimates.scoring import Scoring
-from corlbench_builtin.streams.stage_entries import MAX_STAGES, Dataset, StageEntry, describe_data, offline_spec
+from corlbench_builtin.streams.stage_entries import (
+    Dataset,
+    StageEntry,
+    describe_data,
+    env_id,
+    in_environment,
+    in_order,
+    offline_spec,
+    require_references,
+)
+from corlbench_builtin.streams.tasks import Matrix, TaskStream, tasks_of
 
 # D4RL's random and expert returns. They predate the v5 tasks, where they are only a convention.
 D4RL_REFERENCES = {
@@ -38,11 +48,13 @@ class DatasetStream(cb.Stream):
     holdout: float | None = attrs.field(default=None, validator=cb.between(0, 1, exclusive=True))
     """The share of each stage's episodes that is kept from training, to estimate returns on."""
     actions: cb.data.StatedActions | None = None
+    task_ids: bool = True
+    """Whether the learner is told each stage's task."""
+    matrix: Matrix = "full"
     _datasets: list[Dataset] = attrs.field(init=False, factory=list)
 
     def __attrs_post_init__(self) -> None:
-        if self.reference is not None and not (len(self.reference) == 2 and self.reference[0] < self.reference[1]):
-            raise cb.InputError("reference: must be two returns, the lower first")
+        require_references(self.reference)
 
     def __len__(self) -> int:
         return len(self._visits)
@@ -50,9 +62,23 @@ class DatasetStream(cb.Stream):
     def located(self, folder: Path) -> Self:
         return attrs.evolve(self, stages=tuple(entry.located(folder) for entry in self.stages))
 
-    def with_readers(self, readers: Mapping[str, cb.Reader]) -> Self:
+    def with_readers(self, readers: Mapping[str, cb.Reader]) -> cb.Stream:
+        if not any(entry.task or entry.env for entry in self.stages):
+            if not self.task_ids or self.matrix != "full" or any(entry.reference for entry in self.stages):
+                raise cb.InputError("`task_ids`, `matrix` and a stage's `reference` need stages with a `task`")
+            return self._opened(readers)
+        if self.holdout is not None or self.actions is not None:
+            raise cb.InputError("`holdout` and `actions` cannot be used with tasks, which environments score")
+        tasks, owners = tasks_of(self.stages, self._env_id, self.reference)
+        sources = [
+            (owner, DatasetStream(env=tasks[owner].env, stages=(entry,))._opened(readers, number))
+            for number, (entry, owner) in enumerate(zip(self.stages, owners, strict=True), 1)
+        ]
+        return TaskStream(tasks, sources, self.order, self.task_ids, self.matrix)
+
+    def _opened(self, readers: Mapping[str, cb.Reader], first_number: int = 1) -> Self:
         opened, env = attrs.evolve(self), self._env_id
-        for number, entry in enumerate(self.stages, 1):
+        for number, entry in enumerate(self.stages, first_number):
             with cb.at(f"stages: item {number}"):
                 opened._datasets.append(Dataset(number, entry, entry.origin(env, readers)))
         return opened
@@ -152,7 +178,7 @@ class DatasetStream(cb.Stream):
         quality = {"data_return": np.full(len(policy.seeds), self._quality(index))}
         if self.env is None:
             return quality
-        return {"return": self._evaluator.returns(self._in_environment(policy), episodes), **quality}
+        return {"return": self._evaluator.returns(in_environment(policy, self._spaces[1]), episodes), **quality}
 
     def review(self, policy: cb.Policy) -> Mapping[str, cb.Array]:
         columns = self._scoring.columns(policy)
@@ -163,7 +189,7 @@ class DatasetStream(cb.Stream):
     @functools.cached_property
     def _env_id(self) -> str | None:
         with cb.at("env"):
-            return self.env.register() if isinstance(self.env, cb.EnvSettings) else self.env
+            return env_id(self.env)
 
     @functools.cached_property
     def _spaces(self) -> tuple[cb.Spec, cb.data.Encoding]:
@@ -181,18 +207,6 @@ class DatasetStream(cb.Stream):
     def _stage_logs(self) -> list[cb.data.Log]:
         logs = {dataset: self._log(dataset) for dataset in self._all_datasets}
         return [logs[dataset].take(dataset.pieces[piece]) for dataset, piece in self._visits]
-
-    def _in_environment(self, policy: cb.Policy) -> cb.Policy:
-        """A learner picks among numbered combinations where the environment takes several discrete actions."""
-        if (choices := self._spaces[1].choices) is None:
-            return policy
-
-        def act(observations: cb.Array) -> cb.Array:
-            actions = policy.act(observations)
-            decoded = choices.decode(actions.reshape(-1, *actions.shape[2:]), np)
-            return decoded.reshape(*actions.shape[:2], -1).astype(np.int64)
-
-        return attrs.evolve(policy, act=act)
 
     @functools.cached_property
     def _scoring(self) -> Scoring:
@@ -213,16 +227,12 @@ class DatasetStream(cb.Stream):
 
     @functools.cached_property
     def _all_datasets(self) -> list[Dataset]:
-        return self._datasets or self.with_readers({})._datasets
+        return self._datasets or self._opened({})._datasets
 
     @functools.cached_property
     def _visits(self) -> list[tuple[Dataset, int]]:
         shards = [(dataset, piece) for dataset, sizes in self._sizes().items() for piece in range(len(sizes))]
-        if len(shards) > MAX_STAGES:
-            raise cb.InputError(f"stages: that makes {len(shards):,} stages, and the limit is {MAX_STAGES:,}")
-        if self.order is not None and not (self.order and max(self.order) <= len(shards)):
-            raise cb.InputError(f"order: must list shard numbers from 1 to {len(shards)}")
-        return shards if self.order is None else [shards[number - 1] for number in self.order]
+        return in_order(shards, self.order)
 
     def _sizes(self) -> dict[Dataset, list[int]]:
         return {dataset: dataset.sizes() for dataset in self._all_datasets}

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import attrs
 import gymnasium as gym
@@ -15,13 +15,20 @@ import corlbench as cb
 if TYPE_CHECKING:  # Minari is slow to import
     Origin = cb.data.GeneratedData | cb.data.MinariData | cb.LogData
 
+Shard = TypeVar("Shard")
 MAX_STAGES = 10_000
 _ORIGINS = ("generate", "minari", "file", "data")
 
 
 @attrs.frozen(kw_only=True, eq=False)
 class StageEntry(cb.data.ReadOptions):
-    generate: str | None = None
+    task: str | None = None
+    env: str | cb.EnvSettings | None = None
+    """Its task's. None takes that of the task's other stages, or else the stream's."""
+    reference: tuple[float, ...] | None = None
+    """The returns that score 0 and 100 on its task."""
+    generate: Any = None
+    """A behaviour's name, or a function."""
     minari: str | None = None
     file: Path | None = None
     data: Any = None
@@ -38,6 +45,9 @@ class StageEntry(cb.data.ReadOptions):
         super().__attrs_post_init__()
         if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
             raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file' and 'data'")
+        if not (self.generate is None or isinstance(self.generate, str) or callable(self.generate)):
+            raise cb.InputError(f"generate: expected a behaviour's name in quotes, not {self.generate!r}")
+        require_references(self.reference)
         if self.generate is not None and self.transitions is None:
             raise cb.InputError("the key 'transitions' is missing: say how much data to generate")
         if self.generate is None and self.seed:
@@ -54,7 +64,7 @@ class StageEntry(cb.data.ReadOptions):
     def located(self, folder: Path) -> Self:
         return attrs.evolve(
             self,
-            generate=self.generate and locate_behaviour(self.generate, folder),
+            generate=locate_behaviour(self.generate, folder) if isinstance(self.generate, str) else self.generate,
             file=self.file and folder / self.file.expanduser(),
         )
 
@@ -130,6 +140,36 @@ class Dataset:
 
     def _at_entry(self) -> contextlib.AbstractContextManager[None]:
         return cb.at(f"stages: item {self.number}")
+
+
+def env_id(env: str | cb.EnvSettings | None) -> str | None:
+    return env.register() if isinstance(env, cb.EnvSettings) else env
+
+
+def in_order(shards: list[Shard], order: tuple[int, ...] | None) -> list[Shard]:
+    if len(shards) > MAX_STAGES:
+        raise cb.InputError(f"stages: that makes {len(shards):,} stages, and the limit is {MAX_STAGES:,}")
+    if order is not None and not (order and max(order) <= len(shards)):
+        raise cb.InputError(f"order: must list shard numbers from 1 to {len(shards)}")
+    return shards if order is None else [shards[number - 1] for number in order]
+
+
+def in_environment(policy: cb.Policy, encoding: "cb.data.Encoding") -> cb.Policy:
+    """A learner picks among numbered combinations where the environment takes several discrete actions."""
+    if (choices := encoding.choices) is None:
+        return policy
+
+    def act(observations: cb.Array) -> cb.Array:
+        actions = policy.act(observations)
+        decoded = choices.decode(actions.reshape(-1, *actions.shape[2:]), np)
+        return decoded.reshape(*actions.shape[:2], -1).astype(np.int64)
+
+    return attrs.evolve(policy, act=act)
+
+
+def require_references(reference: tuple[float, ...] | None) -> None:
+    if reference is not None and not (len(reference) == 2 and reference[0] < reference[1]):
+        raise cb.InputError("reference: must be two returns, the lower first")
 
 
 def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:

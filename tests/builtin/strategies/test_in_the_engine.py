@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import corlbench as cb
-from helpers import ALGORITHMS, STRATEGIES, algorithm, episodes, make_learner, tensors, train
+from helpers import ALGORITHMS, SPEC, STRATEGIES, algorithm, episodes, make_learner, tensors, train
 
 PENALTIES = ["ewc", "si", "rwalk", "mas", "l2", "lwf", "replay-cloning"]
 PARTS = ("actor", "critic", "value")
@@ -33,8 +33,7 @@ def unprotected():
 def test_every_pair_trains_or_is_refused_for_a_true_reason(name, strategy):
     if name == "bc" and strategy in ("replay", "replay-cloning"):
         with pytest.raises(cb.InputError, match="needs Q values, and the algorithm has no critic"):
-            make_learner(name, strategy)
-        strategy = STRATEGIES[strategy](rank="return")
+            make_learner(name, STRATEGIES[strategy](rank="q"))
     elif strategy in ("ewc", "mas"):
         strategy = STRATEGIES[strategy](samples=8)
     learner = make_learner(name, strategy, updates=2)
@@ -119,6 +118,8 @@ def test_restarts_blend_in_fresh_weights_and_reset_the_target_and_optimiser():
     ("strategies", "options", "reason"),
     [
         (("replay", "joint"), {}, "only one memory"),
+        (("packnet",), {"spec": SPEC}, "must be told the task"),
+        (("packnet", "separate"), {}, "choose each task's weights"),
         (("replay",), {"memory": None}, "needs a memory"),
         ((STRATEGIES["ewc"](roles=("value",)),), {}, "acts on value, and the algorithm has none"),
     ],
