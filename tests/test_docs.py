@@ -74,6 +74,18 @@ def test_the_tutorial(tmp_path):
     assert "best-half" in next(tmp_path.glob("leaderboard/boards/*.csv")).read_text()
 
 
+@pytest.mark.slow
+def test_a_family_of_tasks_in_one_file(tmp_path):
+    (tmp_path / "heading.py").write_text(*examples("tasks.md", "python"))
+    (tmp_path / "heading.toml").write_text(*examples("tasks.md", "toml"))
+    for _, *arguments in commands("tasks.md"):
+        done = command(*arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    board = pd.read_csv(tmp_path / "results/heading/leaderboard.csv").set_index("strategy")
+    assert board["performance"]["naive"] < 5 and board["performance"].drop("naive").min() > 15
+    assert board["forgetting"]["packnet"] == 0
+
+
 def test_running_on_a_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "logs").mkdir()

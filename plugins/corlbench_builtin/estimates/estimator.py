@@ -10,7 +10,7 @@ import numpy as np
 import corlbench as cb
 from corlbench_builtin.estimates.evidence import Evidence
 
-VERSION = 1
+VERSION = 2
 """Raise it when a change alters any estimate."""
 
 

@@ -13,10 +13,9 @@ from torch import Tensor
 
 import corlbench as cb
 from corlbench_builtin.estimates.behaviour import Behaviour, groups_of_stages
-from corlbench_builtin.estimates.dynamics import MEMBERS, Dynamics
+from corlbench_builtin.estimates.dynamics import MEMBERS, Dynamics, inputs_of
 from corlbench_builtin.estimates.estimator import Estimate, Estimator
 from corlbench_builtin.estimates.evidence import evenly_by_return, steps_paid
-from corlbench_builtin.estimates.networks import Ensemble
 
 Act = Callable[[Tensor], Tensor]
 """From standardised states [policies, rollouts, ·] to action features."""
@@ -24,6 +23,7 @@ Act = Callable[[Tensor], Tensor]
 _STEPS, _LEAST_STARTS, _MOST_STARTS = 16_000, 16, 256
 """Each member plays a policy for about this many steps, from this many starts."""
 _CHECK_EVERY = 8
+_LESSER_NOISE = (0.75, 0.5)
 _LEAST_COVERAGE = 0.5
 _LEAST_TRANSITIONS = 500
 _MOST_MISS = 0.25
@@ -37,25 +37,39 @@ class _Played:
     coverage: cb.Array
 
 
+def _misses(test: dict[str, cb.Array]) -> cb.Array:
+    """For each logging policy, by how much more than chance the models miss its return."""
+    return np.abs(test["predicted"] - test["earned"]) - 2 * test["noise"]
+
+
 class ModelRollouts(Estimator):
     name = "model"
     most_uncertainty = 0.1
 
     def fit(self, report: Callable[[float], None]) -> dict[str, cb.Array]:
         evidence = self.evidence
-        dynamics = Dynamics(evidence).fit(lambda done: report(0.85 * done))
-        behaviour = Behaviour.fit(evidence, lambda done: report(0.85 + 0.15 * done))
-        held = dynamics.inputs_of(evidence.held)[:: 1 + evidence.held.transitions // 20_000]
+        dynamics = Dynamics.fit(evidence, lambda done: report(0.8 * done))
+        behaviour = Behaviour.fit(evidence, lambda done: report(0.8 + 0.1 * done))
+        held = inputs_of(evidence, evidence.held)[:: 1 + evidence.held.transitions // 20_000]
         usual = np.quantile(dynamics.disagreement(held).numpy(), 0.99)
-        assert dynamics.network is not None
         test = self._test(dynamics, behaviour)
-        return dynamics.network.arrays("dynamics") | {"usual_disagreement": np.array(usual)} | test
+        # The networks' own error, played as noise, topples a robot that would have stayed up. So take less noise
+        # for as long as that brings the logging policies clearly nearer to what they earned.
+        for share in _LESSER_NOISE:
+            if not _misses(test).max() > 0:
+                break
+            calmer = attrs.evolve(dynamics, noise_share=share)
+            retest = self._test(calmer, behaviour)
+            if not _misses(retest).max() < _misses(test).max():
+                break
+            dynamics, test = calmer, retest
+        return dynamics.arrays() | {"usual_disagreement": np.array(usual)} | test
 
     def doubt(self) -> str:
         if (transitions := self.evidence.fitted.transitions) < _LEAST_TRANSITIONS:
             return f"{transitions:,} transitions are too few to learn a model from, and it takes {_LEAST_TRANSITIONS}"
         test = self.fitted()
-        misses = np.abs(test["predicted"] - test["earned"]) - 2 * test["noise"]
+        misses = _misses(test)
         worst = misses.argmax()
         if not misses[worst] <= _MOST_MISS * self._range + 1e-6 * abs(test["earned"][worst]):
             predicted, earned = test["predicted"][worst], test["earned"][worst]
@@ -95,7 +109,7 @@ class ModelRollouts(Estimator):
 
     @functools.cached_property
     def _dynamics(self) -> Dynamics:
-        return Dynamics(self.evidence, Ensemble.from_arrays(self.fitted(), "dynamics"))
+        return Dynamics.from_arrays(self.evidence, self.fitted())
 
     @functools.cached_property
     def _range(self) -> float:

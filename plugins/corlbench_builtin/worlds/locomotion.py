@@ -1,6 +1,6 @@
-"""Families of tasks on Gymnasium's robots. One shipped policy, which is told the task, serves each family.
+"""Families of tasks on Gymnasium's robots. One shipped policy serves each family.
 
-Made without its task, a family draws one for each episode and appends it to the observations. That is how the
+Made without its task, a cheetah draws one for each episode and appends it to the observations. That is how its
 policy is trained.
 """
 
@@ -19,6 +19,7 @@ import corlbench as cb
 _POLICIES = Path(__file__).parent / "policies"
 _POOR_SHARE = 0.5
 """Of the poor behaviour's actions, which are random."""
+_ANKLE_SIGNS, _CONTACT_FORCES = np.array([1, -1, -1, 1]), 78
 
 
 class Family(gym.Env[Any, Any], abc.ABC):
@@ -35,8 +36,8 @@ class Family(gym.Env[Any, Any], abc.ABC):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size,), np.float64)
         self.action_space = self._robot.action_space
 
-    @abc.abstractmethod
-    def draw_task(self) -> Any: ...
+    def draw_task(self) -> Any:
+        raise NotImplementedError
 
     @abc.abstractmethod
     def take_up(self, task: Any) -> cb.Array:
@@ -98,24 +99,44 @@ class CheetahVel(Family):
 
 
 class AntDir(Family):
-    """Walk in a given direction."""
+    """Walk in a given direction. Its policy is Ant's own, which is shown the world turned so that this lies ahead."""
 
     robot = "Ant-v5"
     robot_settings = {"include_cfrc_ext_in_observation": False}
 
-    def __init__(self, degrees: float | None = None) -> None:
+    def __init__(self, degrees: float = 0.0) -> None:
         super().__init__(degrees)
 
-    def draw_task(self) -> float:
-        return self.np_random.uniform(0, 360)
-
     def take_up(self, task: float) -> cb.Array:
+        self._degrees = float(task)
         self._heading = np.array([math.cos(math.radians(task)), math.sin(math.radians(task))])
-        return 2 * self._heading
+        return self._heading
 
     def reward(self, action: cb.Array, info: dict[str, float]) -> float:
         progress = self._heading @ (info["x_velocity"], info["y_velocity"])
         return progress + 1 + info["reward_ctrl"] + info["reward_contact"]
+
+    @functools.cached_property
+    def _policy(self) -> "cb.data.BehaviourPolicy":
+        return cb.data.BehaviourPolicy.shipped("Ant-v5-medium")
+
+    def _medium(self, observations: cb.Array, generators: Sequence[np.random.Generator]) -> cb.Array:
+        """Its four sides are alike, so the one nearest to the heading becomes its front."""
+        from scipy.spatial.transform import Rotation  # slow to import
+
+        turns, rows = round(self._degrees / 90), len(observations)
+        world, body = (Rotation.from_euler("z", angle, degrees=True) for angle in (-self._degrees, 90 * turns))
+        signs = np.stack([np.ones(4), _ANKLE_SIGNS * np.roll(_ANKLE_SIGNS, -turns)], 1)  # by leg, for hip and ankle
+
+        def legs(joints: cb.Array) -> cb.Array:
+            return (np.roll(joints.reshape(rows, 4, 2), -turns, 1) * signs).reshape(rows, 8)
+
+        height, facing, angles, velocity, spin, rates = np.split(observations, [1, 5, 13, 16, 19], 1)
+        facing = (world * Rotation.from_quat(np.roll(facing, -1, 1)) * body).as_quat(canonical=True)
+        seen = [height, np.roll(facing, 1, 1), legs(angles), world.apply(velocity), body.inv().apply(spin), legs(rates)]
+        torques = self._policy(np.hstack([*seen, np.zeros((rows, _CONTACT_FORCES))]), generators).reshape(rows, 4, 2)
+        # The motors begin with the last leg.
+        return np.roll(np.roll(torques, -1, 1) * signs, turns + 1, 1).reshape(rows, 8).astype(torques.dtype)
 
 
 class CheetahPhysics(Family):
