@@ -18,7 +18,7 @@ from .util.seeding import random_generator as random_generator
 from .util.settings import between as between, log_range as log_range, positive as positive
 
 # An algorithm
-from .engine.algorithm import Algorithm as Algorithm
+from .engine.algorithm import Algorithm as Algorithm, OnPolicyAlgorithm as OnPolicyAlgorithm
 from .engine.schedule import (
     Fit as Fit,
     Noise as Noise,
@@ -44,6 +44,7 @@ from .nn.distributions import Categorical as Categorical, Distribution as Distri
 
 # A strategy
 from .engine.strategy import Strategy as Strategy, StrategyState as StrategyState
+from .engine.layers import Layer as Layer
 from .engine.pool import Pool as Pool
 from .engine.views import PartView as PartView, PastView as PastView, StageView as StageView
 
@@ -63,6 +64,7 @@ from .engine.single_seed import Agent as Agent, SingleSeed as SingleSeed
 from .core.stream import (
     Assessment as Assessment,
     Explore as Explore,
+    Online as Online,
     Policy as Policy,
     Progress as Progress,
     Spec as Spec,

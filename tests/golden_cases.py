@@ -169,7 +169,7 @@ def cases():
     for family, task in {
         "CheetahVel": {"speed": 1},
         "AntDir": {"degrees": 90},
-        "CheetahPhysics": {"world": "moon"},
+        "CheetahPhysics": {"world": "heavy"},
     }.items():
         env = cb.EnvSettings(id=f"corlbench/{family}-v0", kwargs=task).register()
         found[f"data of {family} on mujoco {mujoco.__version__}"] = (

@@ -13,12 +13,16 @@ from corlbench.engine.strategy import needs_of
 from corlbench_builtin.algorithms import corlbench_algorithms
 from corlbench_builtin.strategies import corlbench_strategies
 
-ALGORITHMS, STRATEGIES = corlbench_algorithms(), corlbench_strategies()
+EVERY_ALGORITHM, STRATEGIES = corlbench_algorithms(), corlbench_strategies()
+ALGORITHMS = {name: cls for name, cls in EVERY_ALGORITHM.items() if not cls.on_policy}
+"""Those that learn from datasets."""
 SPEC = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (3,)), gym.spaces.Box(-1, 1, (2,)))
 TASKS = cb.Spec(gym.spaces.Box(-np.inf, np.inf, (6,)), SPEC.action_space, tasks=("a", "b", "c"))
 UNSCALED = cb.Scaling(observation_mean=0, observation_std=1, reward_scale=1)
 AS_IS = Scaler(SPEC, UNSCALED)
 SMALL = {"eiql": {"value_networks": 3}, "sac-n": {"critics": 3}, "edac": {"critics": 3}, "cql": {"samples": 2}}
+SMALL |= {"rlpd": {"critics": 3, "updates_per_step": 2}, "ppo": {"rollout_steps": 24, "epochs": 2}}
+SMALL |= {"redo": {"every": 2, "threshold": 0.5}, "continual-backprop": {"every": 2, "maturity": 0, "rate": 0.05}}
 SMALL["generative-replay"] = {"hidden": (8,), "transitions": 50}
 COMMAND = [sys.executable, "-m", "corlbench"]
 
@@ -64,7 +68,7 @@ def episodes(lengths=(20, 20, 20), seed=0, **columns):
 
 
 def algorithm(name, **settings):
-    return ALGORITHMS[name](**{"hidden": (8, 8), "batch_size": 16} | SMALL.get(name, {}) | settings)
+    return EVERY_ALGORITHM[name](**{"hidden": (8, 8), "batch_size": 16} | SMALL.get(name, {}) | settings)
 
 
 def in_task(data, task):

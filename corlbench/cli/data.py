@@ -186,8 +186,8 @@ def train_policy(
     settings = behaviour_training.PolicyTraining(
         env=env, target_return=target_return, steps=steps, check_every=check_every, seed=seed
     )
-    sac = {"critics": 2, "hidden": [width, width], "learning_rate": learning_rate, "discount": discount}
-    algorithm = build(registry.get("algorithm", "sac-n"), sac)
+    sac = {"warm_up": 5000, "hidden": [width, width], "learning_rate": learning_rate, "discount": discount}
+    algorithm = build(registry.get("algorithm", "sac"), sac)
     require_writable(out.parent)
     policy = behaviour_training.train_policy(
         settings, algorithm, lambda step, mean: stderr.print(f"step {step:>9,}: return {mean:,.0f}")

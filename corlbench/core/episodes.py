@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import attrs
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
@@ -139,3 +140,23 @@ class Rollouts:
     """Of each action, under the policy that took it."""
     alive: Array
     """True at real steps, and false at padding."""
+    last_observations: Array | None = None
+    """[seeds, episodes, ...], after each episode's last step. A stream that sets `stage_episodes` gives them."""
+    terminated: Array | None = None
+    """[seeds, episodes], and false where a time limit ended it."""
+
+    def episodes_of(self, position: int, space: gym.Space[Any]) -> Episodes:
+        """One seed's, without their padding. An observation of a Discrete `space` becomes one-hot."""
+        assert self.last_observations is not None and self.terminated is not None
+        alive = self.alive[position]
+        lengths = alive.sum(1)
+        seen = np.insert(self.observations[position][alive], np.cumsum(lengths), self.last_observations[position], 0)
+        steps = self.actions[position][alive], self.rewards[position][alive]
+        return Episodes(one_hot_if_discrete(space, seen), *steps, lengths, self.terminated[position])
+
+
+def one_hot_if_discrete(space: gym.Space[Any], observations: Array) -> Array:
+    """An on-policy stream gives a Discrete observation as its number."""
+    if not isinstance(space, gym.spaces.Discrete):
+        return observations
+    return (observations[..., None] == space.start + np.arange(space.n)).astype(np.float32)

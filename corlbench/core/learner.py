@@ -50,6 +50,11 @@ class Setup:
     precision: Precision = "fp32"
     mode: Mode = "stacked"
 
+    def length_of(self, stage: int) -> int:
+        """In environment steps if it is online, and otherwise in updates."""
+        online_steps = self.spec.online_steps
+        return (online_steps[stage - 1] if online_steps else 0) or self.budget.updates_per_stage
+
 
 @attrs.frozen
 class Cost:
@@ -65,6 +70,8 @@ class Cost:
     """The most seeds worth stacking on a CPU. None decides from `weights`."""
     seconds: float | None = None
     """For the whole stream, from a method whose own loop takes no notice of the budget's updates."""
+    updates: int | None = None
+    """Over the whole stream. None is the budget's for each stage."""
 
 
 class Player(Protocol):
@@ -95,7 +102,7 @@ class Learner(abc.ABC):
     def learn(self, stage: Stage) -> Iterable[int] | None:
         """Train on a stage.
 
-        It may yield the number of updates done so far in the stage. At each yield the runner can evaluate or
+        It may yield how much of `Setup.length_of` the stage is done. At each yield the runner can evaluate or
         save the learner, and one restored from such a save is given the same stage again.
         """
 
@@ -132,6 +139,10 @@ class Learner(abc.ABC):
         """Figures to record at each evaluation, one value per seed. `probe` is data to measure on."""
         return {}
 
+    def diagnostics(self, probe: Stage | None) -> Mapping[str, Array]:
+        """The same for signs of lost plasticity, which are recorded on request."""
+        return {}
+
 
 class Method(abc.ABC):
     """The settings of a learning method: what `corlbench_algorithms` registers. Subclass it with attrs."""
@@ -142,6 +153,8 @@ class Method(abc.ABC):
     """Whether its learners take no notice of `Setup.stages`, so that a finished run can go on to a new stage."""
     uses_gpu: ClassVar[bool] = True
     """Whether its learners train on `Setup.device`. If not, they get a core each even where there is a GPU."""
+    takes_online_stages: ClassVar[bool] = False
+    """Whether its learners can be given an `Online` stage."""
     reward_centre: ClassVar[float] = 0.0
     """Where the middle of the scaled rewards is put, while no episode terminates and so any offset will do."""
     search_space: ClassVar[Mapping[str, Any]] = {}
@@ -158,6 +171,8 @@ class Method(abc.ABC):
         """Raise InputError if this method cannot work with the setup's spaces or strategies."""
         if any(strategy.does_anything for strategy in setup.strategies):
             raise InputError("it has a training loop of its own, which strategies cannot act on")
+        if any(setup.spec.online_steps) and not self.takes_online_stages:
+            raise InputError("its training loop has no way to take the steps of an `online` stage")
 
     def cost(self, setup: Setup) -> Cost:
         return Cost()

@@ -35,6 +35,15 @@ class Spec:
     """Where the bounds of `action_space` are only the first stage's range: how far later stages may go."""
     tasks: tuple[str, ...] = ()
     """Their names, if the learner is told the task. Observations then end in its number, one-hot."""
+    online_steps: tuple[int, ...] = ()
+    """If any stage is `Online`: each stage's steps, with 0 for a dataset."""
+    stage_episodes: int | None = None
+    """In an on-policy stream: the episodes that a strategy takes for one stage. Algorithms can run where it is set."""
+
+    @property
+    def online(self) -> bool:
+        """Whether the learner collects any of its own data."""
+        return self.on_policy or any(self.online_steps)
 
     def task_of(self, observations: Array) -> Array:
         """The number of each observation's task."""
@@ -54,13 +63,24 @@ class Spec:
 
 
 @attrs.frozen
+class Online:
+    """Steps that each seed takes itself, learning as it goes."""
+
+    steps: int
+    make_env: Callable[[], gym.Env[Any, Any]]
+    """It has the stream's spaces and a time limit, and repeats an episode given its reset's seed and its actions."""
+
+
+@attrs.frozen
 class Stage:
     index: int
     """Counted from 1."""
-    episodes: Episodes | Rollouts
-    """One dataset for all seeds or, in an on-policy stream, each seed's own."""
+    episodes: Episodes | Rollouts | Online
+    """One dataset for all seeds; or, in an on-policy stream, each seed's own; or steps still to take."""
     task: int = 0
     """Equal for stages whose returns can be compared. If the spec has `tasks`, it is a position among them."""
+    survey: Callable[[], Episodes] | None = None
+    """Where each seed has its own data: random play that is the same for all. Only the scales come from it."""
 
 
 @attrs.frozen

@@ -1,4 +1,4 @@
-"""The base class of offline algorithms."""
+"""The base classes of algorithms."""
 
 import abc
 from collections.abc import Mapping
@@ -9,32 +9,44 @@ from torch import Tensor
 
 from corlbench.core.learner import Cost, Learner, Method, Player, Setup
 from corlbench.core.stream import Spec
+from corlbench.engine.batch import Batch
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
 from corlbench.engine.nets import Nets
+from corlbench.engine.online.learner import OnlineLearner
+from corlbench.engine.online.plan import check_plan
 from corlbench.engine.player import EnginePlayer
-from corlbench.engine.scaling import check_offline
+from corlbench.engine.scaling import check_spaces
 from corlbench.engine.schedule import Noise, Part, Schedule
 from corlbench.engine.strategy import check_strategies
 from corlbench.nn.distributions import Distribution
-from corlbench.util.settings import log_range, positive
+from corlbench.util.settings import between, log_range, positive
 
 
 @attrs.frozen(kw_only=True)
 class Algorithm(Method):
-    """The maths of an offline algorithm, for one seed.
+    """The maths of an algorithm that can learn from any policy's data, for one seed.
 
     The engine owns sampling, gradients, optimisers, target updates, the seed axis, precision and compilation.
     """
 
-    continues = True
+    continues = takes_online_stages = True
     search_space = {"learning_rate": log_range(1e-4, 3e-3)}
     discrete_actions: ClassVar[bool] = False
     """Whether it also works with Discrete actions, which it gets and gives one-hot."""
+    on_policy: ClassVar[bool] = False
+    notes: ClassVar[tuple[str, ...]] = ()
+    """These two are for `OnPolicyAlgorithm`."""
 
     hidden: tuple[int, ...] = attrs.field(default=(256, 256), validator=positive)
     batch_size: int = attrs.field(default=256, validator=positive)
     learning_rate: float = attrs.field(default=3e-4, validator=positive)
+    updates_per_step: float = attrs.field(default=1.0, validator=positive)
+    """Of the environment, while it collects its own data."""
+    warm_up: int = attrs.field(default=100, validator=between(0))
+    """The steps that it collects before its very first update. In an online stage it takes them at random."""
+    pretrains: bool = True
+    """Whether it trains on the datasets of a stream that also has online stages."""
 
     @abc.abstractmethod
     def parts(self, spec: Spec) -> Mapping[str, Part]:
@@ -53,19 +65,49 @@ class Algorithm(Method):
         output = nets.actor(observation)
         return output.mode if isinstance(output, Distribution) else output
 
+    def explore(self, nets: Nets, observation: Tensor) -> Tensor | Distribution:
+        """To collect data with: a distribution to draw from, or an action that the engine adds a little noise to."""
+        return nets.actor(observation) if type(self).act is Algorithm.act else self.act(nets, observation)
+
     @property
     def acts_by_actor_alone(self) -> bool:
-        return type(self).act is Algorithm.act
+        return type(self).act is Algorithm.act and type(self).explore is Algorithm.explore
 
     def learner(self, setup: Setup) -> Learner:
-        return EngineLearner(self, setup)
+        return (OnlineLearner if setup.spec.online else EngineLearner)(self, setup)
 
     def player(self, setup: Setup) -> Player:
         return EnginePlayer(self, setup)
 
     def check(self, setup: Setup) -> None:
-        check_offline(setup, self.discrete_actions)
+        check_spaces(setup, self.discrete_actions)
+        check_plan(self, setup)
         check_strategies(self, setup)
 
     def cost(self, setup: Setup) -> Cost:
         return estimate(self, setup)
+
+
+@attrs.frozen(kw_only=True)
+class OnPolicyAlgorithm(Algorithm):
+    """One whose loss holds only for its latest policy's data. It collects a rollout, learns from it, and drops it.
+
+    `notes` names what `annotate` gives.
+    """
+
+    on_policy = True
+
+    rollout_steps: int = attrs.field(default=2048, validator=positive)
+    rollout_episodes: int = attrs.field(default=16, validator=positive)
+    """Under drift a rollout is whole episodes: enough to have room for `rollout_steps`, but at most this many."""
+    epochs: int = attrs.field(default=10, validator=positive)
+    updates_per_step: float = attrs.field(default=1.0, init=False)
+    warm_up: int = attrs.field(default=0, init=False)
+    pretrains: bool = attrs.field(default=False, init=False)
+
+    def annotate(self, nets: Nets, rollout: Batch, is_last: Tensor) -> Mapping[str, Tensor]:
+        """A number per row for `batch.notes`, from a whole rollout in order and the networks that collected it.
+
+        `is_last` marks the rows that the next does not follow from. This can be any Python.
+        """
+        return {}

@@ -28,11 +28,19 @@ class Batch:
     terminated: Tensor
     """1 at a true terminal state and 0 elsewhere, time limits included."""
     noise: Mapping[str, Tensor] = attrs.field(factory=dict)
+    notes: Mapping[str, Tensor] = attrs.field(factory=dict)
+    """What an on-policy algorithm's `annotate` gave for these rows."""
 
     @classmethod
-    def unpack(cls, rows: Tensor, spec: Spec, noise: Mapping[str, Tensor] | None = None) -> "Batch":
-        observation, action, next_observation, next_action, reward, terminated = rows.split(_column_sizes(spec), -1)
-        return cls(observation, action, reward[..., 0], next_observation, next_action, terminated[..., 0], noise or {})
+    def unpack(
+        cls,
+        rows: Tensor,
+        spec: Spec,
+        noise: Mapping[str, Tensor] | None = None,
+        notes: Mapping[str, Tensor] | None = None,
+    ) -> "Batch":
+        *steps, reward, terminated = rows.split(_column_sizes(spec), -1)
+        return cls(steps[0], steps[1], reward[..., 0], steps[2], steps[3], terminated[..., 0], noise or {}, notes or {})
 
 
 def _column_sizes(spec: Spec) -> list[int]:

@@ -15,8 +15,9 @@ from corlbench.core.learner import Cost, Setup
 from corlbench.engine.backend.hardware import memory_bytes
 from corlbench.engine.batch import Batch, row_size
 from corlbench.engine.nets import Nets, WatchedNetwork, flatten
+from corlbench.engine.online.plan import Plan
 from corlbench.engine.schedule import Fit, Snapshot
-from corlbench.engine.strategy import defining
+from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.update import Program
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ _COPIES_OF_WEIGHTS = 12
 """The module, the state (weights, target, two Adam moments), a checkpoint's copy of it, and gradients."""
 _COPIES_PER_STRATEGY = 4
 _COPIES_OF_ACTIVATIONS = 2
+_COPIES_OF_A_BUFFER = 8
+"""In float32: the table, raw rows in float64 with room to spare, and a checkpoint's copy."""
 _ROWS = 2
 
 
@@ -46,7 +49,13 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
     periods = [item.every for item in program.schedule if not isinstance(item, Snapshot)]
     graphs = len({program.phase(update) for update in range(1, min(math.lcm(*periods), 1000) + 1)})
     floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
-    return Cost(flops * algorithm.batch_size, weights, 4 * floats, len(program.parts), graphs)
+    cost = Cost(flops * algorithm.batch_size, weights, 4 * floats, len(program.parts), graphs)
+    if not setup.spec.online:
+        return cost
+    plan = Plan.of(algorithm, setup)
+    rows = plan.steps if "all_data" in needs_of(setup.strategies) else plan.capacity + plan.round_steps
+    buffer = 4 * _COPIES_OF_A_BUFFER * rows * row_size(setup.spec)
+    return attrs.evolve(cost, bytes=cost.bytes + buffer, updates=plan.updates(algorithm, setup))
 
 
 def _per_row(program: Program) -> tuple[float, int]:
@@ -64,7 +73,8 @@ def _per_row(program: Program) -> tuple[float, int]:
                 layer.register_forward_hook(functools.partial(count, weight.shape[-1]))
     random = functools.partial(torch.rand, _ROWS, generator=torch.Generator().manual_seed(0))
     noise = {name: random(*kind.shape) for name, kind in program.noise.items()}
-    batch = Batch.unpack(random(row_size(program.spec)), program.spec, noise)
+    notes = {name: random() for name in program.algorithm.notes}
+    batch = Batch.unpack(random(row_size(program.spec)), program.spec, noise, notes)
     networks = {name: WatchedNetwork(part.module) for name, part in program.parts.items()}
     flops, activations = 0.0, 0
     for fit in (item for item in program.schedule if isinstance(item, Fit)):

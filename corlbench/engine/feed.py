@@ -1,9 +1,8 @@
-"""Filling an update's inputs from the memory and the current stage."""
+"""Filling an update's inputs with the rows that a source chooses."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Protocol
 
-import numpy as np
 import torch
 
 from corlbench.core.episodes import Array
@@ -11,11 +10,20 @@ from corlbench.core.learner import Setup
 from corlbench.engine.batch import row_size
 from corlbench.engine.memory import Memory
 from corlbench.engine.nets import State
-from corlbench.engine.pool import Pool
-from corlbench.engine.sampling import draw_noise, draw_rows, weight_runs
+from corlbench.engine.sampling import draw_noise
 from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.update import Program
 from corlbench.util.seeding import random_generator
+
+BLOCK = 50
+"""Updates whose random numbers are drawn together. The runner can regain control between blocks."""
+
+
+class Source(Protocol):
+    """A stage's dataset, a replay buffer, or the latest rollout; each beside what is remembered."""
+
+    def choose(self, position: int, moment: int, block: int, shape: tuple[int, int]) -> dict[str, Array]:
+        """For one seed, [updates, rows] each: the table's row numbers as "rows", and any further inputs."""
 
 
 def input_buffers(program: Program, setup: Setup) -> State:
@@ -23,6 +31,7 @@ def input_buffers(program: Program, setup: Setup) -> State:
     rows = (len(setup.seeds), program.algorithm.batch_size)
     shapes: dict[str, tuple[int, ...]] = {"rows": (*rows, row_size(setup.spec))}
     shapes |= {f"noise/{name}": (*rows, *noise.shape) for name, noise in program.noise.items()}
+    shapes |= {f"notes/{name}": rows for name in program.algorithm.notes}
     if defining("loss_weights", setup.strategies):
         shapes["loss_weights"] = rows
     if "memory_batch" in needs_of(setup.strategies):
@@ -30,45 +39,24 @@ def input_buffers(program: Program, setup: Setup) -> State:
     return {name: torch.zeros(shape, device=setup.device) for name, shape in shapes.items()}
 
 
-def checked(values: Array, count: int, method: str, unit: str) -> Array:
-    values = np.asarray(values, dtype=np.float64)
-    if values.shape != (count,):
-        raise ValueError(f"`{method}` must give one number per {unit} ({count}), not the shape {values.shape}")
-    return values
-
-
 class Feed:
     def __init__(self, program: Program, setup: Setup, memory: Memory) -> None:
         self.inputs = input_buffers(program, setup)
         self._setup, self._memory = setup, memory
         self._batch_size, self._noise = program.algorithm.batch_size, program.noise
-        self._weights: list[dict[str, Array]] = []
-        self._row_numbers: list[Array] = []
-
-    def weigh(self, pools: Sequence[Pool], diverged: Sequence[int]) -> None:
-        """Ask the strategies for this stage's weights. They may rest on the critics, so they are saved."""
-        self._weights = []
-        for pool in pools:
-            strategies = () if pool.seed in diverged else self._setup.strategies
-            rows = int(pool.lengths.sum())
-            factors = {
-                method: [checked(getattr(s, method)(pool), rows, method, "row") for s in defining(method, strategies)]
-                for method in ("sampling_weights", "loss_weights")
-            }
-            sampling = factors["sampling_weights"] or [pool.per_row(~pool.remembered).astype(np.float64)]
-            weights = {"knots": weight_runs(np.prod(sampling, axis=0))}
-            if "loss_weights" in self.inputs:
-                weights["loss"] = np.prod([np.ones(rows), *factors["loss_weights"]], axis=0).astype(np.float32)
-            self._weights.append(weights)
 
     def open_stage(self) -> None:
-        self._row_numbers = [self._memory.row_numbers(position) for position in range(len(self._setup.seeds))]
         if "has_memory" in self.inputs:
+            self._remembered = list(map(self._memory.remembered_rows, range(len(self._setup.seeds))))
             self.inputs["has_memory"].copy_(torch.from_numpy(self._memory.transitions() > 0))
 
-    def draw(self, stage: int, block: int, updates: int) -> State:
-        """The row numbers and the noise for a block of updates, each laid out [updates, seeds, rows, ...]."""
-        per_seed = [self._draw(position, stage, block, updates) for position in range(len(self._setup.seeds))]
+    def draw(self, source: Source, moment: int, block: int, updates: int) -> State:
+        """The row numbers and the noise for a block of updates, each laid out [updates, seeds, rows, ...].
+
+        `moment` and `block` seed them. The first is the stage's number or, online, that of a round of updates.
+        """
+        shape = (updates, self._batch_size)
+        per_seed = [self._draw(source, position, moment, block, shape) for position in range(len(self._setup.seeds))]
         return {key: torch.stack([one[key] for one in per_seed], 1) for key in per_seed[0]}
 
     def load(self, block: State) -> Iterator[None]:
@@ -88,22 +76,12 @@ class Feed:
                 buffer.copy_(values[update])
             yield
 
-    def state_dict(self) -> list[dict[str, Any]]:
-        return [{name: torch.tensor(array) for name, array in weights.items()} for weights in self._weights]
-
-    def load_state_dict(self, state: list[dict[str, Any]]) -> None:
-        self._weights = [{name: tensor.numpy() for name, tensor in weights.items()} for weights in state]
-
-    def _draw(self, position: int, stage: int, block: int, updates: int) -> State:
-        seed, shape = self._setup.seeds[position], (updates, self._batch_size)
-        weights, row_numbers = self._weights[position], self._row_numbers[position]
-        chosen = draw_rows(weights["knots"], random_generator(seed, "rows", stage, block).random(shape))
-        drawn = {"rows": row_numbers[chosen]}
-        if "loss" in weights:
-            drawn["loss_weights"] = weights["loss"][chosen]
-        if "memory_rows" in self.inputs:  # remembered rows come first in the pool
-            remembered = max(1, self._memory.transitions()[position])
-            chosen = random_generator(seed, "memory rows", stage, block).integers(remembered, size=shape)
-            drawn["memory_rows"] = row_numbers[chosen]
-        noise = draw_noise(self._noise, shape, seed, "noise", stage, block, device=self._setup.device)
+    def _draw(self, source: Source, position: int, moment: int, block: int, shape: tuple[int, int]) -> State:
+        seed, drawn = self._setup.seeds[position], source.choose(position, moment, block, shape)
+        if "memory_rows" in self.inputs:
+            remembered = self._remembered[position]
+            filled = remembered if len(remembered) else drawn["rows"][0, :1]
+            chosen = random_generator(seed, "memory rows", moment, block).integers(len(filled), size=shape)
+            drawn["memory_rows"] = filled[chosen]
+        noise = draw_noise(self._noise, shape, seed, "noise", moment, block, device=self._setup.device)
         return {key: torch.from_numpy(values) for key, values in drawn.items()} | noise

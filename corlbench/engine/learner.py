@@ -14,11 +14,12 @@ from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Budget, Learner, Mode, Setup
 from corlbench.core.stream import Stage
 from corlbench.engine.batch import Batch, RawTransitions, raw_rows, scaled_table
+from corlbench.engine.diagnostics import diagnose
 from corlbench.engine.executor import Executor, assign, of_seed
-from corlbench.engine.feed import Feed, checked
+from corlbench.engine.feed import BLOCK, Feed, Source
 from corlbench.engine.interludes import Interludes
 from corlbench.engine.memory import Memory
-from corlbench.engine.nets import State
+from corlbench.engine.nets import State, flatten
 from corlbench.engine.player import EnginePlayer
 from corlbench.engine.pool import Pool
 from corlbench.engine.rescaling import Rescaling
@@ -27,13 +28,11 @@ from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
 from corlbench.engine.views import StageView, inputs_of
-from corlbench.util.seeding import random_generator
+from corlbench.engine.weighing import DatasetSource, Weights, checked, restored, saved, weigh
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
-BLOCK = 50
-"""Updates whose random numbers are drawn together. The runner regains control between blocks."""
 PROBE_ROWS = 2048
 
 
@@ -48,6 +47,10 @@ class EngineLearner(Learner):
         self._scaler = scaler_class(setup.spec)(setup.spec, setup.scaling, algorithm.reward_centre)
         self._copies = self._copies_of_weights()
         self._stage, self._done_in_stage = 0, 0
+        self._stages, self._memory_budget = setup.stages, setup.budget
+        self._weights: list[Weights] = []
+        self._last_rows: list[Tensor] = []
+        """For diagnostics alone: a few of each seed's from the stage that has just ended."""
         self._tasks: list[int] = []
         """Of each stage so far."""
         self._rescaled = self._within_stage = False
@@ -61,36 +64,41 @@ class EngineLearner(Learner):
     def fell_back_to(self) -> Mode | None:
         return self._executor.fell_back_to
 
-    def learn(self, stage: Stage) -> Iterator[int]:
+    def learn(self, stage: Stage) -> Iterator[int] | None:
+        return self._learn_dataset(stage, self._setup.budget.updates_per_stage)
+
+    def _learn_dataset(self, stage: Stage, updates: int) -> Iterator[int]:
         episodes = _shared_episodes(stage)
         is_new = stage.index != self._stage  # otherwise this is a resumed stage
-        if self._stage == 0:
-            self._scaler = self._scaler.covering(episodes)
-        elif is_new:
-            self._leave_stage_for(stage.task)
-            self._rescale(episodes, stage.task)
+        if is_new:
+            self._move_to(stage.task, episodes)
         self._memory.open_stage(stage.index, episodes, self._scaler, stage.task)
         if is_new:
-            self._begin_stage(stage)
+            diverged = self.diverged()
+            self._weights = [weigh(self._pool(own.position), self._setup, diverged) for own in self._interludes]
+            self._start_stage(stage.index, stage.task)
+            self._announce_stage()
         self._feed.open_stage()
-        self._within_stage, drawn = True, self._draw_block()
+        source = DatasetSource(self._setup.seeds, self._memory, self._weights)
+        self._within_stage, drawn = True, self._draw_block(source, updates)
         while drawn is not None:
             self._revise()
             for _ in self._feed.load(drawn):
                 self._executor.update()
             self._done_in_stage += len(drawn["rows"])
             self._player_is_behind = True
-            drawn = self._draw_block()  # while a GPU is still at work on the last
+            drawn = self._draw_block(source, updates)  # while a GPU is still at work on the last
             yield self._done_in_stage
-        self._revise()
         self._end_stage()
-        self._within_stage, self._player_is_behind = False, True
 
     def act(self, observations: Array) -> Array:
+        return self._current_player().act(observations)
+
+    def _current_player(self) -> EnginePlayer:
         if self._player_is_behind:
             self._player.load_policy_state(self.policy_state())
             self._player_is_behind = False
-        return self._player.act(observations)
+        return self._player
 
     def diverged(self) -> Sequence[int]:
         if self._setup.device == "meta":  # `plugin check` rehearses there, without numbers
@@ -101,11 +109,9 @@ class EngineLearner(Learner):
         return [seed for seed, healthy in zip(self._setup.seeds, finite, strict=True) if not healthy]
 
     def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
-        measured = {"memory_transitions": self._memory.transitions(made_up=False)}
+        measured = {"memory_transitions": self._transitions_held()}
         if probe is not None:
-            every = RawTransitions(_shared_episodes(probe), self._setup.spec)
-            raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
-            rows = scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
+            rows = self._probe_rows(probe)
             reward = self._scaler.of(probe.task).reward
             columns: dict[str, Role] = {"probe_q": "critic", "probe_v": "value"}
             for column, role in columns.items():
@@ -113,6 +119,21 @@ class EngineLearner(Learner):
                     means = [self._estimate(role, i, rows).mean().item() for i in range(len(self._setup.seeds))]
                     measured[column] = reward.unit * means + reward.origin * self._horizon
         return measured | self._sizes()
+
+    def diagnostics(self, probe: Stage | None) -> Mapping[str, Array]:
+        rows = [self._probe_rows(probe)] * len(self._interludes) if probe else self._recent_rows()
+        return diagnose(self._executor, rows, self._setup.spec)
+
+    def _probe_rows(self, probe: Stage) -> Tensor:
+        every = RawTransitions(probe.survey() if probe.survey else _shared_episodes(probe), self._setup.spec)
+        raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
+        return scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
+
+    def _recent_rows(self) -> list[Tensor]:
+        if not self._within_stage:
+            return self._last_rows
+        tables = [self._stage_rows(own.position) for own in self._interludes]
+        return [rows[:: 1 + len(rows) // PROBE_ROWS].clone() for rows in tables]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -124,7 +145,7 @@ class EngineLearner(Learner):
             "adapted_by": [place for place, strategy in enumerate(self._setup.strategies) if strategy.defines("adapt")],
             "copies": sorted(self._copies),
             "memory": self._memory.state_dict(),
-            "feed": self._feed.state_dict(),
+            "feed": saved(self._weights),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -134,7 +155,7 @@ class EngineLearner(Learner):
         self._scaler = type(self._scaler).from_state(self._setup.spec, state, self._program.algorithm.reward_centre)
         self._copies = set(state["copies"])
         self._memory.load_state_dict(state["memory"])
-        self._feed.load_state_dict(state["feed"])
+        self._weights = restored(state["feed"])
         self._player_is_behind = True
 
     def policy_state(self) -> dict[str, Any]:
@@ -162,12 +183,17 @@ class EngineLearner(Learner):
                 weights += value[0].numel()
             elif slot.startswith(("weights", "snapshot", "strategy")):
                 kept += value[0].nbytes
-        rows = self._memory.transitions(made_up=False) * self._memory.table.shape[1] * self._memory.table.itemsize
+        rows = self._transitions_held() * self._memory.table.shape[1] * self._memory.table.itemsize
         return {"weights": np.full(len(rows), weights), "stored_bytes": kept + rows}
 
-    def _draw_block(self) -> State | None:
-        left = self._setup.budget.updates_per_stage - self._done_in_stage
-        return self._feed.draw(self._stage, self._done_in_stage // BLOCK, min(BLOCK, left)) if left > 0 else None
+    def _transitions_held(self) -> Array:
+        return self._memory.transitions(made_up=False)
+
+    def _draw_block(self, source: Source, updates: int) -> State | None:
+        left = updates - self._done_in_stage
+        return (
+            self._feed.draw(source, self._stage, self._done_in_stage // BLOCK, min(BLOCK, left)) if left > 0 else None
+        )
 
     def _copies_of_weights(self) -> set[str]:
         """The keys of the strategies' tensors that now equal their part's weights."""
@@ -182,7 +208,6 @@ class EngineLearner(Learner):
     def _rescale(self, episodes: Episodes, task: int) -> None:
         """Widen the scales to cover a new stage, and carry the networks over to them."""
         old, is_new_task = self._scaler, bool(self._setup.spec.tasks) and task not in self._tasks
-        self._rescaled = False
         if "fixed_scales" in needs_of(self._setup.strategies) and not is_new_task:
             return
         self._scaler = old.covering(episodes)
@@ -204,6 +229,17 @@ class EngineLearner(Learner):
                     state[f"{name}/momentum"].zero_()
                     state[f"{name}/variance"].zero_()
 
+    def _move_to(self, task: int, episodes: Episodes | None) -> None:
+        """Leave the last stage for one of this task, whose scales must cover the episodes."""
+        self._rescaled = False
+        if self._stage:
+            self._leave_stage_for(task)
+        if episodes is not None and self._stage:
+            self._rescale(episodes, task)
+        elif episodes is not None:
+            self._scaler = self._scaler.covering(episodes)
+        self._player_is_behind = True
+
     def _leave_stage_for(self, task: int) -> None:
         for seed in self._healthy():
             for batch in seed.made_up_rows(self._tasks):
@@ -216,55 +252,67 @@ class EngineLearner(Learner):
             if isinstance(item, Snapshot):
                 state[f"{item.part}/snapshot"].copy_(state[f"{item.part}/weights"])
 
-    def _begin_stage(self, stage: Stage) -> None:
-        self._feed.weigh(self._pools(), self.diverged())
-        restarts = self._stage > 0 and defining("restart", self._setup.strategies)
-        self._stage, self._done_in_stage = stage.index, 0
-        self._tasks.append(stage.task)
+    def _start_stage(self, index: int, task: int) -> None:
+        if self._stage > 0 and defining("restart", self._setup.strategies):
+            for seed in self._healthy():
+                seed.restart(index)
+        self._stage, self._done_in_stage = index, 0
+        self._tasks.append(task)
+
+    def _announce_stage(self) -> None:
         for seed in self._healthy():
-            if restarts:
-                seed.restart(stage.index)
             seed.begin_stage(functools.partial(self._stage_view, seed, "start of stage"))
 
-    def _revise(self) -> None:
+    def _revise(self, moment: str | None = None) -> None:
         if defining("revise", self._setup.strategies):
             for seed in self._healthy():
-                seed.revise(functools.partial(self._stage_view, seed, f"update {self._done_in_stage} of stage"))
+                seed.revise(
+                    functools.partial(self._stage_view, seed, moment or f"update {self._done_in_stage} of stage")
+                )
 
     def _end_stage(self) -> None:
+        self._revise()
         healthy, needs = self._healthy(), needs_of(self._setup.strategies)
         priorities: list[Array | None] = [None] * len(self._setup.seeds)
         for seed in healthy:
             seed.end_stage(functools.partial(self._stage_view, seed, "end of stage"))
             if "memory" in needs:
                 priorities[seed.position] = self._priorities(self._pool(seed.position))
-        self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._setup.budget)
+        self._last_rows = self._recent_rows()
+        self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._memory_budget)
+        self._within_stage, self._player_is_behind = False, True
 
     def _healthy(self) -> list[Interludes]:
         diverged = self.diverged()
         return [own for own in self._interludes if own.seed not in diverged]
 
     def _stage_view(self, seed: Interludes, moment: str, part: str) -> StageView:
-        setup, random = self._setup, random_generator(seed.seed, moment, self._stage, part)
+        key = (seed.seed, moment, self._stage, part)
         return StageView(
-            self._stage,
-            self._pool(seed.position),
-            self._memory.stage_rows,
-            setup.spec,
-            random,
-            stages=setup.stages,
-            progress=self._done_in_stage / setup.budget.updates_per_stage,
+            index=self._stage,
+            stages=self._stages,
+            task=self._tasks[-1],
+            progress=self._done_in_stage / self._stage_length(),
+            updates=self._executor.updates,
             rescaled=self._rescaled,
+            fresh_weights=lambda: flatten(self._program.fresh_parts(*key)[part].module).to(self._setup.device),
+            spec=self._setup.spec,
+            pool=functools.partial(self._pool, seed.position),
+            rows=functools.partial(self._stage_rows, seed.position),
+            key=key,
         )
+
+    def _stage_length(self) -> int:
+        return self._setup.length_of(self._stage)
+
+    def _stage_rows(self, position: int) -> Tensor:
+        return self._memory.stage_rows(position)
 
     def _priorities(self, pool: Pool) -> Array:
         choosers = defining("priorities", self._setup.strategies)
         if not choosers:
             return pool.lottery()
         return checked(choosers[0].priorities(pool), len(pool.lengths), "priorities", "trajectory")
-
-    def _pools(self) -> list[Pool]:
-        return list(map(self._pool, range(len(self._setup.seeds))))
 
     def _pool(self, position: int) -> Pool:
         has_q = any(part.role == "critic" for part in self._program.parts.values())

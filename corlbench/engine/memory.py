@@ -31,12 +31,20 @@ class Memory:
         self._remembered = np.empty((0, row_size(spec)))
         nothing = {name: np.empty(0, np.float64 if name == "returns" else np.int64) for name in self._COLUMNS}
         self._kept = [nothing] * len(seeds)
-        self._current = nothing
+        self._current = [nothing] * len(seeds)
         self._stage = 0
 
     @property
-    def stage_rows(self) -> Tensor:
-        return self.table[len(self._remembered) :]
+    def first_new_row(self) -> int:
+        return len(self._remembered)
+
+    def stage_rows(self, position: int) -> Tensor:
+        current = self._current[position]
+        return self.table[current["starts"][0] : current["starts"][-1] + current["lengths"][-1]]
+
+    def remembered_rows(self, position: int) -> Array:
+        """Their numbers in the table."""
+        return _expand(self._kept[position])
 
     def transitions(self, made_up: bool = True) -> Array:
         """How many rows each seed remembers."""
@@ -59,17 +67,40 @@ class Memory:
         self._remembered = np.concatenate([self._remembered, rows[np.argsort(task_of_row, kind="stable")]])
 
     def open_stage(self, index: int, episodes: Episodes, scaler: Scaler, task: int = 0) -> None:
-        self._stage, self._new_rows = index, RawTransitions(episodes, self._spec)
-        self._scaler = scaler
-        self.table = scaled_table([self._remembered, self._new_rows], self._spec, scaler).to(self.table.device)
-        self._current = {
-            "starts": len(self._remembered) + episodes.starts,
-            "stages": np.full(len(episodes), index),
-            "tasks": np.full(len(episodes), task),
-            "numbers": np.arange(len(episodes)),
-            "lengths": episodes.lengths,
-            "returns": episodes.returns,
-            "whole_lengths": episodes.lengths,
+        """With a dataset that all seeds share."""
+        self.open_rows(index, RawTransitions(episodes, self._spec), scaler, task)
+        lengths = episodes.lengths
+        self._current = [self._columns(0, np.arange(len(lengths)), lengths, episodes.returns, lengths)] * len(
+            self._seeds
+        )
+
+    def open_rows(self, index: int, rows: Array | RawTransitions, scaler: Scaler, task: int) -> None:
+        """With raw rows that may yet change. `declare` says which are whose."""
+        self._stage, self._task, self._new_rows, self._scaler = index, task, rows, scaler
+        self.table = scaled_table([self._remembered, rows], self._spec, scaler).to(self.table.device)
+
+    def refresh(self, rows: Array) -> None:
+        """Take up the changes to these of the stage's raw rows."""
+        scaled = scaled_table([self._new_rows[rows]], self._spec, self._scaler).to(self.table.device)
+        self.table[torch.from_numpy(self.first_new_row + rows).to(self.table.device)] = scaled
+
+    def declare(
+        self, position: int, first: int, numbers: Array, lengths: Array, returns: Array, whole_lengths: Array
+    ) -> None:
+        """One seed's trajectories of this stage, which lie end to end from the stage's row `first`."""
+        self._current[position] = self._columns(first, numbers, lengths, returns, whole_lengths)
+
+    def _columns(
+        self, first: int, numbers: Array, lengths: Array, returns: Array, whole_lengths: Array
+    ) -> dict[str, Array]:
+        return {
+            "starts": self.first_new_row + first + np.cumsum(lengths) - lengths,
+            "stages": np.full(len(lengths), self._stage),
+            "tasks": np.full(len(lengths), self._task),
+            "numbers": numbers,
+            "lengths": lengths,
+            "returns": returns,
+            "whole_lengths": whole_lengths,
         }
 
     def row_numbers(self, position: int) -> Array:
@@ -122,7 +153,9 @@ class Memory:
             kept.setdefault("tasks", np.zeros_like(kept["stages"]))
 
     def _trajectories(self, position: int) -> dict[str, Array]:
-        return {name: np.concatenate([self._kept[position][name], self._current[name]]) for name in self._COLUMNS}
+        return {
+            name: np.concatenate([self._kept[position][name], self._current[position][name]]) for name in self._COLUMNS
+        }
 
 
 def _expand(trajectories: dict[str, Array]) -> Array:

@@ -19,9 +19,15 @@ from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.nets import Nets, State
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
+from corlbench.nn.distributions import Categorical
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
+
+OfOneSeed = Callable[..., Tensor]
+"""From `Nets`, scaled observations and any further inputs."""
+_ACTION_NOISE, _RANDOM_SHARE = 0.1, 0.05
+"""How a policy without a distribution explores: with continuous actions, and with discrete ones."""
 
 
 def weights_of_task(state: State, task: int) -> State:
@@ -35,8 +41,8 @@ class EnginePlayer:
         self._algorithm, self._setup = algorithm, setup
         self._networks = Program(algorithm, setup).resting_networks("cpu")
         self._state: State = {}
-        self._policies: dict[tuple[int, ...], Callable[[Array], Array]] = {}
-        """By the shape of the observations. They are bound to the tensors in `_state`."""
+        self._policies: dict[tuple[object, ...], Callable[..., Array]] = {}
+        """By what they do and the shape of the observations. They are bound to the tensors in `_state`."""
 
     def load_policy_state(self, state: dict[str, Any]) -> None:
         self._state = self._state or {key: torch.empty_like(value) for key, value in state["tensors"].items()}
@@ -45,40 +51,60 @@ class EnginePlayer:
         self._scaler = scaler_class(spec).from_state(spec, state, self._algorithm.reward_centre)
 
     def act(self, observations: Array) -> Array:
-        scaled = self._scaler.observations(observations)
-        if scaled.shape not in self._policies:
-            self._policies[scaled.shape] = self._prepare(torch.from_numpy(scaled))
-        policy = self._policies[scaled.shape]
-        actions = self._act_by_task(policy, scaled) if self._setup.spec.tasks else policy(scaled)
-        return self._scaler.environment_actions(actions)
+        return self._scaler.environment_actions(self._run(self._algorithm.act, observations))
 
-    def _act_by_task(self, policy: Callable[[Array], Array], scaled: Array) -> Array:
-        tasks, actions = self._setup.spec.task_of(scaled), np.zeros(())
+    def explore(self, observations: Array, noise: Array) -> Array:
+        """`noise` is standard normal for each entry of an action, or one uniform number for a discrete one."""
+        if not self._setup.spec.discrete:
+            return self._scaler.environment_actions(self._run(self._sampled, observations, noise))
+        cumulative = self._run(self._probabilities, observations).cumsum(-1)
+        return self._scaler.environment_actions(cumulative > noise * cumulative[..., -1:].astype(np.float64))
+
+    def _sampled(self, nets: Nets, observations: Tensor, noise: Tensor) -> Tensor:
+        output = self._algorithm.explore(nets, observations)
+        return output + _ACTION_NOISE * noise if isinstance(output, Tensor) else output.sample(noise)[0]
+
+    def _probabilities(self, nets: Nets, observations: Tensor) -> Tensor:
+        output = self._algorithm.explore(nets, observations)
+        if isinstance(output, Tensor):
+            best = Categorical(output).mode
+            return (1 - _RANDOM_SHARE) * best + _RANDOM_SHARE / best.shape[-1]
+        return output.parameters
+
+    def _run(self, function: OfOneSeed, observations: Array, *more: Array) -> Array:
+        scaled = self._scaler.observations(observations)
+        if (key := (function, scaled.shape)) not in self._policies:
+            self._policies[key] = self._prepare(function, list(map(torch.from_numpy, (scaled, *more))))
+        policy = self._policies[key]
+        if not self._setup.spec.tasks:
+            return policy(scaled, *more)
+        tasks, outputs = self._setup.spec.task_of(scaled), np.zeros(())
         for task in np.unique(tasks).tolist():
             if task != self._loaded_task:
                 assign(self._state, weights_of_task(self._state, task))
                 self._loaded_task = task
-            actions = np.where((tasks == task)[..., None], policy(scaled), actions)
-        return actions
+            outputs = np.where((tasks == task)[..., None], policy(scaled, *more), outputs)
+        return outputs
 
-    def _prepare(self, example: Tensor) -> Callable[[Array], Array]:
-        policy = self._plainly
-        # If this fails, `_plainly` raises it again where the fault is in the code and not in stacking it.
+    def _prepare(self, function: OfOneSeed, examples: list[Tensor]) -> Callable[..., Array]:
+        def one_seed(state: State, *inputs: Tensor) -> Tensor:
+            return function(Nets(self._networks, state), *inputs)
+
+        def plainly(*inputs: Tensor) -> Tensor:
+            with torch.no_grad():
+                by_seed = enumerate(zip(*inputs, strict=True))
+                return torch.stack([one_seed(of_seed(self._state, position), *own) for position, own in by_seed])
+
+        def stacked(*tensors: Tensor) -> Tensor:
+            return torch.vmap(one_seed)(dict(zip(self._state, tensors, strict=False)), *tensors[len(self._state) :])
+
+        policy: Callable[..., Tensor] = plainly
+        # If this fails, `plainly` raises it again where the fault is in the code and not in stacking it.
         with contextlib.suppress(Exception):
             if self._setup.mode != "plain":
                 state = list(self._state.values())
-                graph, views = take_views(trace(lambda *tensors: self._stacked(*tensors), [*state, example]), state)
+                graph, views = take_views(trace(stacked, [*state, *examples]), state)
                 if lowered := in_numpy(graph, views):
                     return lowered
                 policy = functools.partial(graph.forward, *views)
-        return lambda observations: policy(torch.from_numpy(observations)).numpy()
-
-    def _one_seed(self, state: State, observations: Tensor) -> Tensor:
-        return self._algorithm.act(Nets(self._networks, state), observations)
-
-    def _plainly(self, observations: Tensor) -> Tensor:
-        with torch.no_grad():
-            return torch.stack([self._one_seed(of_seed(self._state, i), own) for i, own in enumerate(observations)])
-
-    def _stacked(self, *tensors: Tensor) -> Tensor:
-        return torch.vmap(self._one_seed)(dict(zip(self._state, tensors[:-1], strict=True)), tensors[-1])
+        return lambda *inputs: policy(*map(torch.from_numpy, inputs)).numpy()

@@ -68,14 +68,17 @@ def _widened(known: Array | None, seen: Array, slack: float) -> Array:
     return np.where(both[1] - both[0] > (1 + slack) * (known[1] - known[0]), both, known)
 
 
+def _opened(seen: Array) -> Array:
+    """What has not varied yet may do so in the course of an online stage, and must not read 0 then."""
+    return np.where(seen[0] < seen[1], seen, seen + np.array([[-1.0], [1.0]]))
+
+
 def _centred(low: Array, high: Array) -> Scale:
     return Scale((high + low) / 2, (high - low) / 2)
 
 
-def check_offline(setup: Setup, discrete_actions: bool) -> None:
-    """Raise InputError unless the stream has fixed datasets, with spaces and scales that a Scaler can serve."""
-    if setup.spec.on_policy:
-        raise InputError("it learns from fixed datasets, and this stream has each policy collect its own episodes")
+def check_spaces(setup: Setup, discrete_actions: bool) -> None:
+    """Raise InputError unless the stream has spaces and scales that a Scaler can serve."""
     if setup.spec.discrete and not discrete_actions:
         raise InputError(
             f"it needs continuous actions, and the stream has {setup.spec.action_space}. "
@@ -97,7 +100,7 @@ class Scaler:
             if isinstance(value := getattr(stated, name), tuple) and len(value) != self._readings:
                 raise InputError(f"scaling.{name} has {len(value)} numbers, but observations have {self._readings}")
         self._spec, self._stated, self._reward_centre = spec, stated, reward_centre
-        self._settle({}, terminates=False)
+        self._settle({}, terminates=spec.online)  # play that is still to come may end an episode
 
     def covering(self, stage: Episodes) -> Self:
         """The scaler for this stage and all before it."""
@@ -105,6 +108,8 @@ class Scaler:
         observations = usual_range(stage.observations.reshape(len(stage.observations), -1)[:, : self._readings])
         slack = _TASK_SLACK if self._spec.tasks else _USUAL_SLACK
         paid = usual_range(rewards).clip(rewards.min(), rewards.max())
+        if self._spec.online:
+            observations, paid = _opened(observations), paid if paid.any() else _opened(paid)
         ranges = {
             "observation": _widened(known.get("observation"), observations, slack),
             "reward": _widened(known.get("reward"), paid, slack),

@@ -23,6 +23,8 @@ class Part:
     module: nn.Module
     learning_rate: float | None = None
     """None means the algorithm's."""
+    weight_decay: float = 0.0
+    """As in AdamW: each step shrinks the weights by this times the learning rate."""
 
 
 @attrs.frozen
@@ -44,6 +46,8 @@ class Fit:
     parts: tuple[str, ...] = attrs.field(converter=_names)
     loss: Callable[[Nets, Batch], Tensor]
     every: int = 1
+    max_norm: float | None = None
+    """A longer gradient, of all the parts together, is shortened to this."""
 
 
 @attrs.frozen

@@ -11,8 +11,9 @@ from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Learner, Method, Setup
 from corlbench.core.stream import Stage
 from corlbench.engine.randomness import seeded_globals
-from corlbench.engine.scaling import action_rows, check_offline
+from corlbench.engine.scaling import action_rows, check_spaces
 from corlbench.engine.task_scaling import scaler_class
+from corlbench.util.errors import InputError
 
 
 class Agent(abc.ABC):
@@ -47,7 +48,9 @@ class SingleSeed(Method):
 
     def check(self, setup: Setup) -> None:
         super().check(setup)
-        check_offline(setup, self.discrete_actions)
+        if setup.spec.on_policy:
+            raise InputError("its training loop takes fixed datasets, and here each policy collects its own episodes")
+        check_spaces(setup, self.discrete_actions)
 
     def learner(self, setup: Setup) -> Learner:
         return _Agents(self, setup)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
 StrategyState = dict[str, Tensor]
-NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales", "tasks")
+NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales", "tasks", "off_policy")
 _HOOKS: tuple[str, ...] = ("adapt", "restart", "penalty", "gradient", "step", "revise", "settle", "weights_for", "rows")
 _HOOKS += ("priorities", "sampling_weights", "loss_weights")
 
@@ -46,7 +46,8 @@ class Strategy:
     @property
     def needs(self) -> tuple[str, ...]:
         """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`), "all_data" (no budget),
-        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages) and "tasks" (their ids).
+        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages), "tasks" (their ids)
+        and "off_policy" (the algorithm's loss holds for rows that another policy collected).
         """
         return ()
 
@@ -153,6 +154,8 @@ def needs_of(strategies: Iterable[Strategy]) -> set[str]:
         needs.add("memory")
     if defining("weights_for", strategies):
         needs.add("tasks")
+    if defining("rows", strategies) or ("memory" in needs and defining("sampling_weights", strategies)):
+        needs.add("off_policy")
     return needs
 
 
@@ -168,6 +171,8 @@ def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
             "the strategy needs Q values, and the algorithm has no critic. "
             'If the strategy has a `rank` setting, choose another ranking, such as rank = "return"'
         )
+    if "off_policy" in needs and algorithm.on_policy:
+        raise InputError("the strategy trains on old rows, and the algorithm's loss holds only for its latest policy's")
     if "tasks" in needs and not setup.spec.tasks:
         raise InputError("the strategy must be told the task: give each stage a `task`, and leave `task_ids` on")
     if len(defining("weights_for", setup.strategies)) > 1:

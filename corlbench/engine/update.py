@@ -38,7 +38,7 @@ def optimiser_at_rest(part: str, weights: Tensor) -> State:
     }
 
 
-def adam(state: State, part: str, gradient: Tensor, learning_rate: float) -> State:
+def adam(state: State, part: str, gradient: Tensor, learning_rate: float, weight_decay: float = 0.0) -> State:
     steps = state[f"{part}/steps"] + 1
     momentum = BETA1 * state[f"{part}/momentum"] + (1 - BETA1) * gradient
     variance = BETA2 * state[f"{part}/variance"] + (1 - BETA2) * gradient.square()
@@ -48,6 +48,8 @@ def adam(state: State, part: str, gradient: Tensor, learning_rate: float) -> Sta
         [learning_rate / (1 - BETA1 ** steps.double()), 1 / (1 - BETA2 ** steps.double())]
     ).to(gradient.dtype)
     change = step_size * momentum / ((variance * variance_scale).sqrt() + EPSILON)
+    if weight_decay:
+        change = change + learning_rate * weight_decay * state[f"{part}/weights"]
     return {
         f"{part}/weights": state[f"{part}/weights"] - change,
         f"{part}/momentum": momentum,
@@ -168,7 +170,7 @@ class _FitStep:
         if "memory_rows" in inputs:
             remembered = Batch.unpack(inputs["memory_rows"], program.spec, noise)
             memory = MemoryBatch(remembered, inputs["has_memory"], lambda p: self._memory_gradients[f"{p}/weights"])
-        self._step = Step(Batch.unpack(inputs["rows"], program.spec, noise), memory)
+        self._step = Step(Batch.unpack(inputs["rows"], program.spec, noise, with_prefix("notes/", inputs)), memory)
 
     def changes(self) -> State:
         program, state = self._program, self._state
@@ -179,6 +181,10 @@ class _FitStep:
                 gradients = {key: gradients[key] + extra[key] for key in gradients}
         else:
             unpenalised = gradients = self._gradient_of(self._objective)
+        if self._fit.max_norm is not None:
+            norm = torch.stack([gradient.square().sum() for gradient in gradients.values()]).sum().sqrt()
+            shortening = (self._fit.max_norm / (norm + 1e-6)).clamp(max=1)
+            gradients = {key: shortening * gradient for key, gradient in gradients.items()}
 
         changes: State = {}
         for part in self._fit.parts:
@@ -187,7 +193,7 @@ class _FitStep:
             for prefix, strategy in program.acting(part, "gradient"):
                 gradient = strategy.gradient(view, with_prefix(prefix, state), gradient)
             learning_rate = program.parts[part].learning_rate or program.algorithm.learning_rate
-            changes |= adam(state, part, gradient, learning_rate)
+            changes |= adam(state, part, gradient, learning_rate, program.parts[part].weight_decay)
             for prefix, strategy in program.acting(part, "step"):
                 changes[key] = state[key] + strategy.step(view, with_prefix(prefix, state), changes[key] - state[key])
             for prefix, strategy in program.acting(part, "after_step"):

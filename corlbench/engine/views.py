@@ -1,5 +1,6 @@
 """What a strategy sees of a part and of a stage, for one seed."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from corlbench.core.stream import Spec
 from corlbench.engine.batch import Batch
+from corlbench.engine.layers import Layer, activations, hidden_layers
 from corlbench.engine.nets import Nets, Network
 from corlbench.engine.pool import Pool
 from corlbench.engine.schedule import Role
 from corlbench.nn.distributions import Distribution
 from corlbench.nn.modules import Critic, Value
+from corlbench.util.seeding import random_generator
 
 _JACOBIAN_ENTRIES = 2**21
 """Per-sample gradients are taken a few rows at a time, to bound their memory."""
@@ -75,6 +78,14 @@ class PartView:
         """Views of any vector that is laid out like `weights`, in the module's own names and shapes."""
         return self._network.named(vector)
 
+    def layers(self, vector: Tensor) -> list[Layer]:
+        """Views of any vector that is laid out like `weights`, by hidden layer."""
+        return hidden_layers(self._network, vector)
+
+    def activations(self, batch: Batch) -> list[Tensor]:
+        """What the units of each of `layers` give on a batch, as [members, rows, units]."""
+        return activations(self._network, self.weights, inputs_of(self.role, batch))
+
     def fisher(self, batch: Batch) -> Tensor:
         """The diagonal Fisher information, from per-sample gradients.
 
@@ -110,28 +121,39 @@ class PartView:
         return total / len(inputs[0])
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True, slots=False)
 class StageView:
     index: int
-    pool: Pool
-    _rows: Tensor
-    _spec: Spec
-    _random: np.random.Generator
-    stages: int = 1
+    stages: int
     """In the whole stream."""
-    progress: float = 1.0
-    """The share of the stage's updates that is done."""
-    rescaled: bool = False
+    task: int
+    progress: float
+    """The share of the stage that is done."""
+    updates: int
+    """So far, over the whole stream."""
+    rescaled: bool
     """Whether its task has come before with other scales, for which the weights from then were made."""
+    fresh_weights: Callable[[], Tensor]
+    """The part's weights as a new network would have them. They differ from one moment to another."""
+    _spec: Spec
+    # Most calls of a strategy need none of these, so they are made on demand.
+    _pool: Callable[[], Pool]
+    _rows: Callable[[], Tensor]
+    _key: tuple[int | str, ...]
 
-    @property
-    def task(self) -> int:
-        return self.pool.current_task
+    @functools.cached_property
+    def pool(self) -> Pool:
+        return self._pool()
 
     def sample(self, count: int) -> Batch:
         """Rows drawn uniformly from this stage's data, with replacement."""
-        chosen = torch.from_numpy(self._random.integers(len(self._rows), size=count))
-        return Batch.unpack(self._rows[chosen.to(self._rows.device)], self._spec)
+        rows = self._rows()
+        chosen = torch.from_numpy(self._random.integers(len(rows), size=count))
+        return Batch.unpack(rows[chosen.to(rows.device)], self._spec)
+
+    @functools.cached_property
+    def _random(self) -> np.random.Generator:
+        return random_generator(*self._key)
 
 
 @attrs.frozen

@@ -39,7 +39,7 @@ def make_env(name: str, physics: Physics | None = None) -> Env:
     return env
 
 
-def _stepper(env: Env) -> tuple[Callable[[Any], Any], float]:
+def stepper(env: Env) -> tuple[Callable[[Any], Any], float]:
     """The environment's `step` beneath Gymnasium's own two wrappers, and the time limit that one of them keeps."""
     limit = math.inf
     while type(env) in (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing) and isinstance(env, gym.Wrapper):
@@ -67,7 +67,7 @@ def play(
     observations, actions = [current], []
     rewards: list[list[float]] = [[] for _ in envs]
     terminated, flat = [False] * len(envs), isinstance(space, gym.spaces.Box)
-    running = {index: _stepper(env) for index, env in enumerate(envs)}
+    running = {index: stepper(env) for index, env in enumerate(envs)}
     while running:
         chosen = np.array(act(current))
         if not np.isfinite(chosen).all():

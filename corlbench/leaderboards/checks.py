@@ -80,9 +80,16 @@ def _of_records(standings: Standings, row: Row) -> Iterator[str]:
     for seed, own in ends.groupby("seed")["stage"].unique().items():
         if lacking := set(range(stages + 1)).symmetric_difference(own):
             yield f"seed {seed}: its records do not match the stream's {stages} stages at stage {min(lacking)}"
-    if not row.own_loop:
-        for step in set(ends.loc[ends["stage"] > 0, "step"]) - {updates}:
+    if row.own_loop or row.facts.on_policy:
+        return
+    online_steps = row.facts.online_steps or (0,) * stages
+    skipped = any(online_steps) and not row.facts.identity["algorithm"]["settings"].get("pretrains", True)
+    for stage, step in ends.loc[ends["stage"].between(1, stages), ["stage", "step"]].drop_duplicates().to_numpy():
+        if (steps := online_steps[stage - 1]) and step != steps:
+            yield f"the budget was changed: stage {stage} has {steps} online steps, but its records show {step}"
+        elif not steps and step != (0 if skipped else updates):
             yield f"the budget was changed: updates_per_stage is {updates}, but its records show {step} updates"
+            return
 
 
 def differences(path: Path, expected: pd.DataFrame, keys: list[str]) -> Iterator[str]:

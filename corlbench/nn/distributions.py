@@ -35,6 +35,11 @@ class Gaussian:
         return density.sum(-1)
 
     @property
+    def entropy(self) -> Tensor:
+        """Before any squashing."""
+        return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
+
+    @property
     def target_entropy(self) -> float:
         return -self.mean.shape[-1]
 
@@ -70,6 +75,10 @@ class Categorical:
 
     def log_prob(self, action: Tensor) -> Tensor:
         return (self.log_probs * action).sum(-1)
+
+    @property
+    def entropy(self) -> Tensor:
+        return -self.log_prob(self.log_probs.exp())
 
     @property
     def target_entropy(self) -> float:

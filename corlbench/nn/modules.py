@@ -12,6 +12,8 @@ from corlbench.nn.distributions import Categorical, Gaussian
 
 Arithmetic = Literal["fp32", "bf16", "emulated-bf16"]
 LOG_STD_MIN, LOG_STD_MAX = -5.0, 2.0
+Members = slice | Tensor
+"""Some of an ensemble's, as a slice or by number."""
 ALL = slice(None)
 
 
@@ -32,7 +34,7 @@ class Dense(nn.Module):
         self.weight = nn.Parameter(torch.empty(members, outputs, inputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(members, outputs, 1).uniform_(-bound, bound))
 
-    def forward(self, x: Tensor, arithmetic: Arithmetic = "fp32", members: slice = ALL) -> Tensor:
+    def forward(self, x: Tensor, arithmetic: Arithmetic = "fp32", members: Members = ALL) -> Tensor:
         weight = self.weight[members]
         if arithmetic == "bf16":
             product = self._product(weight.bfloat16(), x.bfloat16()).float()
@@ -60,7 +62,7 @@ class FeatureNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(members, features, 1))
         self.bias = nn.Parameter(torch.zeros(members, features, 1))
 
-    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+    def forward(self, x: Tensor, members: Members = ALL) -> Tensor:
         centred = x - x.mean(1, keepdim=True)
         normalised = centred * (centred.square().mean(1, keepdim=True) + 1e-5).rsqrt()
         return normalised * self.weight[members] + self.bias[members]
@@ -88,7 +90,7 @@ class MLP(nn.Module):
         self.norms = nn.ModuleList(FeatureNorm(members, size) for size in hidden if layer_norm)
         self.head = Dense(members, sizes[-1], outputs, head_bound)
 
-    def forward(self, x: Tensor, members: slice = ALL) -> Tensor:
+    def forward(self, x: Tensor, members: Members = ALL) -> Tensor:
         x = x.mT
         for layer, norm in zip_longest(self.layers, self.norms):
             x = layer(x, self.arithmetic, members).relu()
@@ -113,7 +115,7 @@ class Critic(nn.Module):
         inputs += spec.observation_size
         self.mlp = MLP(inputs, hidden, outputs, members=members, layer_norm=layer_norm, head_bound=head_bound)
 
-    def forward(self, observation: Tensor, action: Tensor | None = None, members: slice = ALL) -> Tensor:
+    def forward(self, observation: Tensor, action: Tensor | None = None, members: Members = ALL) -> Tensor:
         """`action` is [rows, size], or [members, rows, size] to give each member its own.
 
         Discrete actions are one-hot. Without one, the result is [members, rows, choices].

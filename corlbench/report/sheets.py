@@ -129,7 +129,11 @@ def _budget(row: Row) -> str:
     memory = [
         f"{budget[f'memory_{unit}']:,} {unit}" for unit in ("transitions", "trajectories") if budget[f"memory_{unit}"]
     ]
-    text = f"{counted(facts.stages, 'stage')} of {budget['updates_per_stage']:,} updates"
+    online = [steps for steps in facts.online_steps if steps]
+    offline = f"{counted(facts.stages - len(online), 'stage')} of {budget['updates_per_stage']:,} updates"
+    kinds = [offline] if facts.stages > len(online) else []
+    kinds += [f"{counted(len(online), 'online stage')} of {sum(online):,} steps in all"] if online else []
+    text = " and ".join(kinds)
     text += f", with a memory of {' or '.join(memory)}." if memory else "."
     if facts.scored_by == "environment":
         return text

@@ -26,6 +26,7 @@ class Facts:
     """The name of each stage's task, if it is scored task by task."""
     tasks: tuple[str, ...] = ()
     """As in its Spec."""
+    online_steps: tuple[int, ...] = ()
     on_policy: bool = False
     horizon: int | None = None
     spaces: tuple[str, ...] = ()

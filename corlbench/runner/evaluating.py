@@ -27,7 +27,7 @@ class Evaluations:
     def __init__(self, job: Job, learner: Learner, state: RunState, loggers: Sequence[Logger], scorers: int) -> None:
         self._job, self._learner, self._state, self._loggers = job, learner, state, loggers
         self.policy = Policy(job.setup.seeds, learner.act, learner.explore, learner.safe_policy)
-        self._scorers = scorers if scorers and job.method.player(job.setup) else 0
+        self._scorers = scorers if scorers and not job.setup.spec.on_policy and job.method.player(job.setup) else 0
         self._pool: ScorerPool | None = None
         self._futures: list[Future[Scores | None]] = []
         """One for each of the state's `unscored`."""
@@ -64,17 +64,19 @@ class Evaluations:
             self._pool.close()
 
     def log(self, measured: Mapping[str, Array], stage: int, step: int, failed: Mapping[int, str]) -> None:
+        if not self._loggers:
+            return
         setup = self._job.setup
-        done = stage if setup.spec.on_policy else max(stage - 1, 0) * setup.budget.updates_per_stage + step
+        done = stage if setup.spec.on_policy else sum(map(setup.length_of, range(1, stage))) + step
         for position, seed in enumerate(setup.seeds):
-            if self._loggers and seed not in failed:
+            if seed not in failed:
                 own = {name: np.asarray(values[position]) for name, values in measured.items() if name != "episode"}
                 means = {name: float(values.mean()) for name, values in own.items() if values.dtype.kind != "U"}
                 for logger in self._loggers:
                     logger.log(seed, done, {name: mean for name, mean in means.items() if np.isfinite(mean)})
 
     def _consider_pool(self, stage: int, seconds: float) -> None:
-        job, updates = self._job, self._job.setup.budget.updates_per_stage
+        job, updates = self._job, self._job.setup.length_of(len(self._job.stream))
         to_come = (len(job.stream) - stage) * math.ceil(updates / (job.evaluation.every or updates))
         if self._scorers and to_come > 1 and seconds * to_come > POOL_SECONDS:
             self._pool = ScorerPool(job, min(self._scorers, to_come))
@@ -82,7 +84,10 @@ class Evaluations:
     def _from_learner(self, keep_policy: bool) -> dict[str, Any]:
         """In plain values, which a checkpoint can hold."""
         probe_stage = self._job.evaluation.probe_stage
-        measured = self._learner.measurements(self._job.stream.stage(probe_stage, self.policy) if probe_stage else None)
+        probe = self._job.stream.stage(probe_stage, self.policy) if probe_stage else None
+        measured = dict(self._learner.measurements(probe))
+        if self._job.evaluation.diagnostics:
+            measured |= self._learner.diagnostics(probe)
         listed = {name: np.asarray(values).tolist() for name, values in measured.items()}
         return {"measured": listed, "state": self._learner.policy_state() if keep_policy else None}
 

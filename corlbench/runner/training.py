@@ -104,7 +104,7 @@ class _Training:
         self._store.save_cells(job.key, cells, about | describe_machine(job.setup.device))
 
     def _learn(self, index: int) -> None:
-        every, budget = self._job.evaluation.every, self._job.setup.budget.updates_per_stage
+        every, budget = self._job.evaluation.every, self._job.setup.length_of(index)
         for step in self._learner.learn(self._job.stream.stage(index, self._evaluations.policy)) or ():
             self._state.step = step
             self._note_divergence(index)

@@ -18,9 +18,11 @@ TomlTable = dict[str, Any]
 class Evaluation:
     episodes: int = attrs.field(default=5, validator=between(1, 10_000))
     every: int | None = attrs.field(default=None, validator=positive)
-    """Updates between evaluations within a stage. None evaluates only at its end."""
+    """Updates, or online steps, between evaluations within a stage. None evaluates only at its end."""
     probe_stage: int | None = attrs.field(default=None, validator=positive)
     """A stage on whose data Q and V are recorded at every evaluation."""
+    diagnostics: bool = False
+    """Whether to record the share of dormant units, the effective rank and the norm of the weights."""
 
 
 @attrs.frozen(kw_only=True)

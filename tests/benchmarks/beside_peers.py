@@ -3,7 +3,6 @@
 import argparse
 import functools
 import itertools
-import json
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from remote import Remote
 from workload import ENV, PRECISION, QUICK, Training, alternately, matmul_rate, medium_data, pin_to_one_core
 
 import corlbench as cb
@@ -23,9 +23,9 @@ HERE, JAX_CORL = Path(__file__).parent, ["iql", "td3bc", "awac", "cql"]
 SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling).covering(medium_data())
 
 
-class Peer:
+class Peer(Remote):
     def __init__(self, command, folder):
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        super().__init__(command)
         data = medium_data()
         timeouts = np.zeros(data.transitions)
         timeouts[np.cumsum(data.lengths) - 1] = 1
@@ -38,10 +38,6 @@ class Peer:
             timeouts=timeouts,
         )
         self.version = self.ask("load", path=str(folder / "data.npz"))
-
-    def ask(self, method, **arguments):
-        print(json.dumps([method, arguments]), file=self._process.stdin, flush=True)
-        return json.loads(next(line for line in self._process.stdout if line.startswith("answer "))[7:])
 
     def act(self, observations):
         return np.array([self.ask("act", observations=SCALER.observations(observations[0]).tolist())])

@@ -1,7 +1,5 @@
-"""d3rlpy's side of beside_peers.py. It runs in an environment of its own, and answers a JSON line with another."""
+"""d3rlpy's side of beside_peers.py. It runs in an environment of its own."""
 
-import json
-import sys
 import time
 
 import d3rlpy
@@ -9,6 +7,7 @@ import gymnasium
 import numpy as np
 import torch
 from d3rlpy import algos
+from remote import serve
 
 
 def config(name, hidden, learning_rate, polyak):
@@ -66,7 +65,4 @@ class Peer:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    peer = Peer()
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        print("answer", json.dumps(getattr(peer, method)(**arguments)), flush=True)  # d3rlpy logs here too
+    serve(Peer())

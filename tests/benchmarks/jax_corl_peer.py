@@ -1,7 +1,6 @@
 """JAX-CORL's side of beside_peers.py, given its folder. It runs in an environment with jax, flax, optax and distrax."""
 
 import importlib
-import json
 import sys
 import time
 from unittest import mock
@@ -9,6 +8,7 @@ from unittest import mock
 import flax.linen
 import jax
 import numpy as np
+from remote import serve
 
 CLASSES = {"iql": "IQL", "td3bc": "TD3BC", "cql": "CQL", "awac": "AWAC"}
 
@@ -56,7 +56,4 @@ if __name__ == "__main__":
     sys.path.insert(0, f"{sys.argv.pop()}/algos")
     sys.modules |= {name: mock.MagicMock() for name in ("d4rl", "gym", "wandb")}  # for data and logging alone
     flax.linen.LayerNorm = lambda: lambda features: features  # its critics have it, and ours by default do not
-    peer = Peer()
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        print("answer", json.dumps(getattr(peer, method)(**arguments)), flush=True)
+    serve(Peer())

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import json
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from beside_peers import HERE, JAX_CORL, Peer
+from remote import serve
 from workload import Training, alternately
 
 from corlbench.engine.backend.hardware import device_name
@@ -83,14 +83,6 @@ def busy(arguments):
     sys.exit(status)
 
 
-def serve():
-    torch.set_num_threads(1)
-    ours = Ours()
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        print("answer", json.dumps(getattr(ours, method)(**arguments)), flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="what", required=True)
@@ -103,7 +95,8 @@ if __name__ == "__main__":
     timing.add_argument("--seconds", type=float, default=0.5, help="of each turn")
     options = parser.parse_args()
     if options.what == "serve":
-        serve()
+        torch.set_num_threads(1)
+        serve(Ours())
     elif options.what == "busy":
         busy(options.arguments)
     else:

@@ -9,6 +9,7 @@ from corlbench import api
 from corlbench.engine import feed, sampling
 from corlbench.engine.backend import hardware
 from corlbench.engine.backend.graphs import trace, upload_constants
+from corlbench.engine.weighing import DatasetSource
 from helpers import ALGORITHMS, STRATEGIES, episodes, make_learner, train
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -77,7 +78,7 @@ def test_an_update_is_one_graph_launch_and_waits_for_nothing(mode, monkeypatch):
     )
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: launches.append(graph) or replay(graph))
     next(learner.learn(cb.Stage(1, episodes())))
-    block = learner._feed.load(learner._feed.draw(1, 1, 50))
+    block = learner._feed.load(learner._feed.draw(DatasetSource((0,), learner._memory, learner._weights), 1, 1, 50))
     next(block)  # the block's one upload
     torch.cuda.set_sync_debug_mode("error")
     try:

@@ -16,6 +16,8 @@ from torch.fx import GraphModule, Node
 
 CONVERT = torch.ops.aten._to_copy.default
 """What `Tensor.to` is recorded as."""
+LOG_SOFTMAX = torch.ops.aten._log_softmax.default
+"""What `log_softmax` is recorded as."""
 RESHAPE_OF_PRODUCT = torch.ops.aten._unsafe_view.default
 """What `matmul` records when it reshapes its own result."""
 

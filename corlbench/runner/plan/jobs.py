@@ -142,6 +142,7 @@ class Plan:
                 board=board_of({"name": file.name, "training": file.training}, identity, reference),
                 identity=identity,
                 tasks=spec.tasks,
+                online_steps=spec.online_steps,
                 on_policy=spec.on_policy,
                 horizon=spec.horizon,
                 spaces=(serialise_space(spec.observation_space), serialise_space(spec.action_space)),

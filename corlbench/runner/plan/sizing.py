@@ -127,7 +127,7 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
     # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
     # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
     width = engine.stack_width or _largest_divisor(seeds, most)
-    updates = setup.budget.updates_per_stage * setup.stages
+    updates = cost.updates or setup.budget.updates_per_stage * setup.stages
     turns = math.ceil(uses * seeds / width / 2)  # on two cores, where one waits while the other compiles
     saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
     repays = cost.parts > 0 and saved > _COMPILER_SECONDS + _SECONDS_PER_GRAPH * cost.graphs

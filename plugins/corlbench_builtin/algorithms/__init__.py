@@ -1,4 +1,4 @@
-"""Offline algorithms."""
+"""Deep algorithms, offline and online."""
 
 import corlbench as cb
 from corlbench_builtin.algorithms.awac import AWAC
@@ -7,7 +7,10 @@ from corlbench_builtin.algorithms.cql import CQL
 from corlbench_builtin.algorithms.edac import EDAC
 from corlbench_builtin.algorithms.eiql import EIQL
 from corlbench_builtin.algorithms.iql import IQL
+from corlbench_builtin.algorithms.ppo import PPO
 from corlbench_builtin.algorithms.rebrac import ReBRAC
+from corlbench_builtin.algorithms.rlpd import RLPD
+from corlbench_builtin.algorithms.sac import SAC
 from corlbench_builtin.algorithms.sac_n import SACN
 from corlbench_builtin.algorithms.td3bc import TD3BC
 
@@ -24,4 +27,7 @@ def corlbench_algorithms() -> dict[str, type[cb.Method]]:
         "edac": EDAC,
         "awac": AWAC,
         "rebrac": ReBRAC,
+        "sac": SAC,
+        "ppo": PPO,
+        "rlpd": RLPD,
     }

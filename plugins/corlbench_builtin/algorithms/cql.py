@@ -32,7 +32,7 @@ class CQL(SACN):
     @torch.no_grad()
     def next_value(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
         action, _ = nets.actor(batch.next_observation).sample(batch.noise["next_action"])
-        return nets.target.critic(batch.next_observation, action).amin(0)
+        return self.target_q(nets, batch, action)
 
     def critic_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
         gap = self.soft_maximum(nets, batch) - nets.critic(batch.observation, batch.action)

@@ -39,12 +39,17 @@ class SACN(ActorCritic):
     @torch.no_grad()
     def next_value(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
         action, log_prob = nets.actor(batch.next_observation).sample(batch.noise["next_action"])
-        q = nets.target.critic(batch.next_observation, action).amin(0)
-        return q - nets.log_temperature().exp() * log_prob
+        return self.target_q(nets, batch, action) - nets.log_temperature().exp() * log_prob
+
+    def target_q(self, nets: cb.Nets, batch: cb.Batch, action: Tensor) -> Tensor:
+        return nets.target.critic(batch.next_observation, action).amin(0)
+
+    def actor_q(self, q: Tensor) -> Tensor:
+        return q.amin(0)
 
     def actor_loss(self, nets: cb.Nets, batch: cb.Batch) -> Tensor:
         policy = nets.actor(batch.observation)
         action, log_prob = policy.sample(batch.noise["action"])
         log_temperature = nets.log_temperature()
-        policy_loss = log_temperature.detach().exp() * log_prob - nets.critic(batch.observation, action).amin(0)
+        policy_loss = log_temperature.detach().exp() * log_prob - self.actor_q(nets.critic(batch.observation, action))
         return policy_loss - log_temperature * (log_prob.detach() + policy.target_entropy)

@@ -1,6 +1,5 @@
 """Every episode that each seed has played."""
 
-import attrs
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,7 +14,8 @@ class History:
 
     def add(self, rollouts: cb.Rollouts) -> None:
         end = self.count + rollouts.rewards.shape[1]
-        for name, values in attrs.asdict(rollouts, recurse=False).items():
+        for name in ("observations", "actions", "rewards", "log_probs", "alive"):
+            values = getattr(rollouts, name)
             stored = self._columns.get(name, values[:, :0])
             if stored.shape[1] < end:  # doubling keeps the copying linear
                 stored = np.concatenate([stored, np.zeros_like(stored), np.zeros_like(values)], axis=1)

@@ -39,7 +39,10 @@ class PolicyGradient(cb.Method):
     """Of continuous actions, in the environment's units."""
 
     def check(self, setup: cb.Setup) -> None:
-        super().check(setup)
+        if any(strategy.does_anything for strategy in setup.strategies):
+            raise cb.InputError("its objective is itself a rule for weighing the past, so no strategy can act on it")
+        if any(setup.spec.online_steps):
+            raise cb.InputError('it works on a series of whole episodes, one a stage. Use a stream of kind = "drift"')
         observations, actions = setup.spec.observation_space, setup.spec.action_space
         if not setup.spec.on_policy:
             raise cb.InputError(

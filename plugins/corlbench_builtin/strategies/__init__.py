@@ -10,6 +10,7 @@ from corlbench_builtin.strategies.generative import GenerativeReplay
 from corlbench_builtin.strategies.multi_head import MultiHead
 from corlbench_builtin.strategies.packnet import PackNet
 from corlbench_builtin.strategies.path_integral import SI, RWalk
+from corlbench_builtin.strategies.plasticity import ContinualBackprop, L2Init, ReDo
 from corlbench_builtin.strategies.ratchet import Ratchet
 from corlbench_builtin.strategies.references import Joint, Naive, Separate
 from corlbench_builtin.strategies.replay import Replay
@@ -30,6 +31,9 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "l2": L2,
         "lwf": LwF,
         "shrink-perturb": ShrinkPerturb,
+        "redo": ReDo,
+        "continual-backprop": ContinualBackprop,
+        "l2-init": L2Init,
         "forecast": Forecast,
         "return-weighted": ReturnWeighted,
         "top-episodes": TopEpisodes,

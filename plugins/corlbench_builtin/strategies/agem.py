@@ -12,7 +12,7 @@ class AGEM(ByRole):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        return ("memory_batch",)
+        return ("memory_batch", "off_policy")
 
     def gradient(self, part: cb.PartView, state: cb.StrategyState, gradient: Tensor) -> Tensor:
         reference = part.step.memory.gradient(part.name)

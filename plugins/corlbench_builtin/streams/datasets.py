@@ -21,6 +21,7 @@ from corlbench_builtin.streams.stage_entries import (
     in_environment,
     in_order,
     offline_spec,
+    online_env,
     require_references,
 )
 from corlbench_builtin.streams.tasks import Matrix, TaskStream, tasks_of
@@ -55,6 +56,8 @@ class DatasetStream(cb.Stream):
 
     def __attrs_post_init__(self) -> None:
         require_references(self.reference)
+        if self.holdout is not None and any(entry.online for entry in self.stages):
+            raise cb.InputError("`holdout` cannot be used with `online` stages, where each seed has its own data")
 
     def __len__(self) -> int:
         return len(self._visits)
@@ -85,7 +88,7 @@ class DatasetStream(cb.Stream):
 
     @property
     def spec(self) -> cb.Spec:
-        return self._spaces[0]
+        return attrs.evolve(self._spaces[0], online_steps=self._online_steps)
 
     @property
     def encoding(self) -> Mapping[str, Any]:
@@ -97,7 +100,7 @@ class DatasetStream(cb.Stream):
 
     @property
     def columns(self) -> Sequence[str]:
-        columns = ["return", "data_return"]
+        columns = ["return"] if self._online_steps else ["return", "data_return"]
         if self.reviews:
             columns += ["estimate", "gain_over_log", "coverage"]
             if all(self._log(dataset).episodes.log_probs is not None for dataset in self._all_datasets):
@@ -145,6 +148,8 @@ class DatasetStream(cb.Stream):
             del spaces[0]
         stages = [self._describe(index) for index in range(1, len(self) + 1)]
         identity = {"env": self._env_id, "holdout": self._holdout, "spaces": spaces, "stages": stages}
+        if self._online_steps:  # it alters the earlier stages too
+            identity["online"] = True
         if self.reviews:
             identity["estimates"] = Scoring.version
         return identity
@@ -164,12 +169,15 @@ class DatasetStream(cb.Stream):
             return self.reference[0], self.reference[1]
         if conventional := D4RL_REFERENCES.get((self._env_id or "").rpartition("-v")[0]):
             return conventional
-        public = [dataset for dataset in self._all_datasets if dataset.entry.generate is None]
+        public = [dataset for dataset in self._all_datasets if not (dataset.entry.generate or dataset.entry.online)]
         stated = {(own[0], own[1]) for own in (self._log(dataset).reference for dataset in public) if own}
         return stated.pop() if len(stated) == 1 else None  # one scale must serve the whole stream
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         episodes = self._episodes(index)
+        if steps := self._visits[index - 1][0].entry.online:
+            make_env = functools.partial(online_env, str(self._env_id), *self._spaces)
+            return cb.Stage(index, cb.Online(steps, make_env), survey=lambda: episodes)
         if self._holdout is not None:
             episodes = episodes.take(np.flatnonzero(~held_out(episodes, self._holdout)))
         return cb.Stage(index, episodes)
@@ -185,6 +193,11 @@ class DatasetStream(cb.Stream):
         if self.env is None:
             columns |= {"return": columns["estimate"], "return_error": columns["estimate_error"]}
         return columns
+
+    @functools.cached_property
+    def _online_steps(self) -> tuple[int, ...]:
+        steps = tuple(dataset.entry.online or 0 for dataset, _ in self._visits)
+        return steps if any(steps) else ()
 
     @functools.cached_property
     def _env_id(self) -> str | None:
@@ -259,7 +272,12 @@ class DatasetStream(cb.Stream):
         return self._fitted_datasets[dataset]
 
     def _require_same_task(self, dataset: Dataset) -> None:
-        if self.env is None or dataset.entry.other_env or dataset.entry.generate or not dataset.log.environment:
+        if (
+            self.env is None
+            or dataset.entry.other_env
+            or isinstance(dataset.origin, cb.data.GeneratedData)
+            or not dataset.log.environment
+        ):
             return
         env = cb.make_env(str(self._env_id))
         try:
@@ -273,14 +291,16 @@ class DatasetStream(cb.Stream):
 
     def _quality(self, index: int) -> float:
         """A stage's mean return. Shards count as equal in quality, so theirs is the whole dataset's."""
-        if index == 0:
+        if index == 0 or self._visits[index - 1][0].entry.online:
             return np.nan
         dataset = self._visits[index - 1][0]
         return self._episodes(index).returns.mean() if dataset.entry.split else dataset.mean_return
 
     def _describe(self, index: int) -> dict[str, Any]:
-        described = describe_data(self._episodes(index)) | {"quality": self._quality(index)}
         dataset, piece = self._visits[index - 1]
+        if steps := dataset.entry.online:
+            return {"online": steps}
+        described = describe_data(self._episodes(index)) | {"quality": self._quality(index)}
         if isinstance(dataset.origin, cb.data.GeneratedData):
             described["recipe"] = dataset.origin.portable_recipe | {"shard": [piece + 1, dataset.entry.shards]}
         return described

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
+import gymnasium as gym
 import numpy as np
 
 import corlbench as cb
@@ -20,6 +21,7 @@ SHORT_NAMES = {
     "diabetes": "corlbench/Diabetes-v0",
 }
 MAX_EPISODES = 100_000
+_STAGES, _SURVEY_SEED, _SURVEY_STEPS, _SURVEY_EPISODES = 10, 2**31, 2000, 200
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +35,8 @@ class DriftStream(cb.Stream):
     """For a Gymnasium environment that has no drift of its own. Time is speed × episode."""
     safety_episodes: int = attrs.field(default=0, validator=cb.between(0, 10_000))
     """Paired episodes by which a safe method's policy is compared with its safe one, after each stage."""
+    stage_episodes: int | None = attrs.field(default=None, validator=cb.positive)
+    """The episodes that a strategy takes for one stage. None is a tenth of all."""
 
     def __len__(self) -> int:
         return self.episodes
@@ -51,7 +55,8 @@ class DriftStream(cb.Stream):
 
     @property
     def spec(self) -> cb.Spec:
-        return cb.Spec(self.world.observation_space, self.world.action_space, True, self.world.horizon)
+        world, period = self.world, self.stage_episodes or -(-self.episodes // _STAGES)
+        return cb.Spec(world.observation_space, world.action_space, True, world.horizon, stage_episodes=period)
 
     @property
     def columns(self) -> Sequence[str]:
@@ -72,7 +77,22 @@ class DriftStream(cb.Stream):
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         assert policy.explore is not None
         uniform = self.world.randomness(policy.seeds, index - 1, "play")
-        return cb.Stage(index, self.world.play(policy.explore, policy.seeds, index - 1, uniform))
+        return cb.Stage(index, self.world.play(policy.explore, policy.seeds, index - 1, uniform), survey=self._survey)
+
+    def _survey(self) -> cb.Episodes:
+        world, seeds, space = self.world, (_SURVEY_SEED,), self.world.action_space
+
+        def at_random(_: cb.Array, uniform: cb.Array) -> tuple[cb.Array, cb.Array]:
+            if isinstance(space, gym.spaces.Discrete):
+                return space.start + (space.n * uniform[..., 0]).astype(np.int64), uniform[..., 0]
+            assert isinstance(space, gym.spaces.Box)
+            return space.low + (space.high - space.low) * uniform.reshape(*uniform.shape[:2], *space.shape), uniform[
+                ..., 0
+            ]
+
+        count = min(_SURVEY_EPISODES, -(-_SURVEY_STEPS // world.horizon))
+        played = world.play(at_random, seeds, 0, world.randomness(seeds, 0, "survey", count))
+        return played.episodes_of(0, world.observation_space)
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
         """Play the coming episode's MDP, with exploration, as the policy is about to."""

@@ -17,7 +17,8 @@ if TYPE_CHECKING:  # Minari is slow to import
 
 Shard = TypeVar("Shard")
 MAX_STAGES = 10_000
-_ORIGINS = ("generate", "minari", "file", "data")
+_ORIGINS = ("generate", "minari", "file", "data", "online")
+_SURVEY_STEPS = 2000
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -32,6 +33,8 @@ class StageEntry(cb.data.ReadOptions):
     minari: str | None = None
     file: Path | None = None
     data: Any = None
+    online: int | None = attrs.field(default=None, validator=cb.positive)
+    """Steps that each seed takes itself. The entry's own data is then only the stage's survey."""
     transitions: int | None = attrs.field(default=None, validator=cb.positive)
     seed: int = attrs.field(default=0, validator=cb.between(0))
     shards: int = attrs.field(default=1, validator=cb.between(1, MAX_STAGES))
@@ -44,7 +47,9 @@ class StageEntry(cb.data.ReadOptions):
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         if sum(getattr(self, key) is not None for key in _ORIGINS) != 1:
-            raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file' and 'data'")
+            raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file', 'data' and 'online'")
+        if self.online and (self.transitions or self.shards > 1 or self.split or self.stated() or self.clip_actions):
+            raise cb.InputError("an `online` stage takes only the keys 'task', 'env' and 'reference' besides")
         if not (self.generate is None or isinstance(self.generate, str) or callable(self.generate)):
             raise cb.InputError(f"generate: expected a behaviour's name in quotes, not {self.generate!r}")
         require_references(self.reference)
@@ -59,7 +64,7 @@ class StageEntry(cb.data.ReadOptions):
 
     @property
     def name(self) -> str:
-        return str(self.file or self.minari or self.generate or "data")
+        return str(self.file or self.minari or self.generate or ("online" if self.online else "data"))
 
     def located(self, folder: Path) -> Self:
         return attrs.evolve(
@@ -69,6 +74,10 @@ class StageEntry(cb.data.ReadOptions):
         )
 
     def origin(self, env: str | None, readers: Mapping[str, cb.Reader]) -> "Origin":
+        if self.online:
+            if env is None:
+                raise cb.InputError("an `online` stage needs an `env`")
+            return cb.data.GeneratedData(env, "random", _SURVEY_STEPS)
         if self.generate is not None and self.transitions is not None:
             if env is None:
                 raise cb.InputError("generating data needs the stream's `env`")
@@ -165,6 +174,18 @@ def in_environment(policy: cb.Policy, encoding: "cb.data.Encoding") -> cb.Policy
         return decoded.reshape(*actions.shape[:2], -1).astype(np.int64)
 
     return attrs.evolve(policy, act=act)
+
+
+def online_env(name: str, spec: cb.Spec, encoding: "cb.data.Encoding") -> gym.Env[Any, Any]:
+    """With actions as a learner gives them."""
+    env, choices = cb.make_env(name), encoding.choices
+    if choices is None:
+        return env
+
+    def decoded(action: cb.Array) -> cb.Array:
+        return choices.decode(action[None], np).reshape(env.action_space.shape or ()).astype(np.int64)
+
+    return gym.wrappers.TransformAction(env, decoded, spec.action_space)
 
 
 def require_references(reference: tuple[float, ...] | None) -> None:

@@ -77,7 +77,9 @@ class TaskStream(cb.Stream):
                 raise _mismatch("actions", {first_name: first.action_space, name: other.action_space})
             if not _alike(first.observation_space, other.observation_space):
                 raise _mismatch("observations", {first_name: first.observation_space, name: other.observation_space})
-        spec = attrs.evolve(first, horizon=max(own.horizon or 0 for own in specs.values()))
+        steps = tuple(sum(source.spec.online_steps) for _, source, _ in self._visits)
+        horizon = max(own.horizon or 0 for own in specs.values())
+        spec = attrs.evolve(first, horizon=horizon, online_steps=steps if any(steps) else ())
         if not self.task_ids:
             return spec
         with_ids = gym.spaces.Box(-np.inf, np.inf, (first.observation_size + len(self.tasks),), np.float64)
@@ -118,11 +120,25 @@ class TaskStream(cb.Stream):
 
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         task, source, own_index = self._visits[index - 1]
-        episodes = source.stage(own_index, policy).episodes
+        stage = attrs.evolve(source.stage(own_index, policy), index=index)
         if not self.task_ids:  # for all that the learner knows, each stage has a new task
-            return cb.Stage(index, episodes, index - 1)
+            return attrs.evolve(stage, task=index - 1)
+        if not isinstance(online := stage.episodes, cb.Online):
+            return cb.Stage(index, self._data_with_id(stage.episodes, task), task)
+
+        def make_env() -> gym.Env[Any, Any]:
+            env = online.make_env()
+            flat = functools.partial(gym.spaces.flatten, env.observation_space)
+            return gym.wrappers.TransformObservation(
+                env, lambda seen: self._with_id(np.asarray(flat(seen)), task), self.spec.observation_space
+            )
+
+        survey: Any = stage.survey
+        return cb.Stage(index, cb.Online(online.steps, make_env), task, lambda: self._data_with_id(survey(), task))
+
+    def _data_with_id(self, episodes: Any, task: int) -> cb.Episodes:
         rows = episodes.observations.reshape(len(episodes.observations), -1)
-        return cb.Stage(index, attrs.evolve(episodes, observations=self._with_id(rows, task)), task)
+        return attrs.evolve(episodes, observations=self._with_id(rows, task))
 
     def evaluate(self, index: int, policy: cb.Policy, episodes: int) -> Mapping[str, cb.Array]:
         so_far = [task for task, _, _ in self._visits[: max(index, 1)]]

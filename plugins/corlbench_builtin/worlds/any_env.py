@@ -23,11 +23,11 @@ class DriftingEnv(World):
         assert env.spec is not None and env.spec.max_episode_steps is not None
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.horizon = env.spec.max_episode_steps
-        self._envs, self._ended = [env], np.zeros(0, bool)
+        self._envs = [env]
 
     def start(self, lanes: Lanes, uniform: cb.Array) -> cb.Array:
         self._envs += [cb.make_env(self._name) for _ in range(len(uniform) - len(self._envs))]
-        self._ended = np.zeros(len(uniform), bool)
+        self._ended, self._terminated = np.zeros((2, len(uniform)), bool)
         for env, seed, episode in zip(self._envs, lanes.seeds.tolist(), lanes.episodes, strict=False):
             cb.set_physics(env, physics_at(self._drifts, self.speed * episode, seed))
         return np.stack([env.reset(seed=int(u * 2**53))[0] for env, u in zip(self._envs, uniform, strict=False)])
@@ -41,7 +41,10 @@ class DriftingEnv(World):
         for lane in np.flatnonzero(~self._ended):
             if np.isfinite(actions[lane]).all():
                 following[lane], rewards[lane], terminated, truncated, _ = self._envs[lane].step(actions[lane])
-                self._ended[lane] = terminated or truncated
+                self._ended[lane], self._terminated[lane] = terminated or truncated, terminated
             else:
                 rewards[lane], self._ended[lane] = np.nan, True
         return following, rewards, self._ended.copy()
+
+    def is_terminal(self, ended: cb.Array) -> cb.Array:
+        return self._terminated

@@ -145,23 +145,30 @@ class CheetahPhysics(Family):
     robot = "HalfCheetah-v5"
     WORLDS: ClassVar[dict[str, dict[str, float]]] = {
         "normal": {},
-        "moon": {"gravity": 0.15},
+        "low-gravity": {"gravity": 0.5},
         "heavy": {"mass": 2},
         "rainfall": {"friction": 0.4},
         "inverted": {"motor": -1},
     }
+    _TRAINED = ("normal", "low-gravity", "heavy", "rainfall")
+    """With inverted motors, the policy does the opposite of what it normally would."""
 
     def __init__(self, world: str | None = None) -> None:
         super().__init__(world)
 
     def draw_task(self) -> str:
-        return list(self.WORLDS)[self.np_random.integers(len(self.WORLDS))]
+        return self._TRAINED[self.np_random.integers(len(self._TRAINED))]
 
     def take_up(self, task: str) -> cb.Array:
         if task not in self.WORLDS:
             raise cb.unknown("world", task, self.WORLDS)
         cb.set_physics(self._robot, self.WORLDS[task])
-        return 3.0 * (np.array(list(self.WORLDS)) == task)
+        self._is_inverted = task == "inverted"
+        return 3.0 * (np.array(self._TRAINED) == ("normal" if self._is_inverted else task))
+
+    def _medium(self, observations: cb.Array, generators: Sequence[np.random.Generator]) -> cb.Array:
+        actions = super()._medium(observations, generators)
+        return -actions if self._is_inverted else actions
 
     def reward(self, action: cb.Array, info: dict[str, float]) -> float:
         return info["reward_forward"] + info["reward_ctrl"]

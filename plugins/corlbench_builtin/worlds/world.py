@@ -43,6 +43,10 @@ class World(abc.ABC):
     ) -> tuple[cb.Array, cb.Array, cb.Array]:
         """Next observations, rewards, and whether each episode has ended. What ended lanes give is ignored."""
 
+    def is_terminal(self, ended: cb.Array) -> cb.Array:
+        """Which of the episodes that ended in the latest step did so by more than a time limit."""
+        return ended
+
     def oracle(self, lanes: Lanes) -> cb.Array:
         """The best expected return in each lane's MDP."""
         raise NotImplementedError
@@ -59,6 +63,7 @@ class World(abc.ABC):
         uniform = uniform.reshape(-1, *uniform.shape[2:])
         observations, alive = self.start(lanes, uniform[:, 0, 0]), np.ones(len(uniform), bool)
         columns: list[cb.Array] = []
+        last, terminated = observations.copy(), np.zeros_like(alive)
         for time in range(self.horizon):
             noise, draws = uniform[:, time, 1 : 1 + self.noise_size], uniform[:, time, 1 + self.noise_size :]
             chosen = explore(observations.reshape(shape + observations.shape[1:]), draws.reshape(*shape, -1))
@@ -68,10 +73,11 @@ class World(abc.ABC):
             columns = columns or [np.zeros((len(alive), self.horizon, *v.shape[1:]), v.dtype) for v in step]
             for column, values in zip(columns, step, strict=True):
                 column[alive, time] = values[alive]
+            last[alive], terminated[alive] = following[alive], self.is_terminal(ended)[alive]
             observations, alive = following, alive & ~ended
             if not alive.any():
                 break
-        return cb.Rollouts(*(column.reshape(shape + column.shape[1:]) for column in columns))
+        return cb.Rollouts(*(column.reshape(shape + column.shape[1:]) for column in (*columns, last, terminated)))
 
 
 @functools.lru_cache(maxsize=64)
