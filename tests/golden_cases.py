@@ -30,6 +30,8 @@ from helpers import SPEC, algorithm, episodes, make_learner, stage_of, train
 STORED = Path(__file__).with_name("golden") / "values.json"
 REGISTRY = Registry(installed=False)
 ROBOTS = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
+ONLINE = {"kind": "datasets", "keys": {"env": "Pendulum-v1", "stages": [{"online": 30}]}}
+DRIFT = {"kind": "drift", "keys": {"env": "recommender", "episodes": 20}}
 PHYSICS = {"mass": 1.2, "friction": 0.5, "gravity": 0.9, "motor": 0.8}
 
 
@@ -57,6 +59,16 @@ def trained(name, *strategies):
     probe = stage_of(learner, 1, episodes([3]))
     measured = [value for key, value in learner.measurements(probe).items() if key.startswith(("memory", "probe"))]
     return learner.act(probe.episodes.observations[None]), *measured
+
+
+def online(name, stream):
+    stream = build(REGISTRY.get("stream kind", stream["kind"]), stream["keys"]).with_readers({})
+    budget = cb.Budget(updates_per_stage=3, memory_transitions=40)
+    setup = cb.Setup(spec=stream.spec, seeds=(0,), stages=len(stream), budget=budget, mode="plain")
+    learner = algorithm(name, learning_rate=0.01, **({} if name == "ppo" else {"warm_up": 5})).learner(setup)
+    for index in range(1, len(stream) + 1):
+        list(learner.learn(stream.stage(index, cb.Policy((0,), learner.act, learner.explore))) or ())
+    return [learner.state_dict()["tensors"]["actor/weights"][0, -12:]]
 
 
 def on_policy(name):
@@ -135,8 +147,11 @@ def whole_run():
 
 def cases():
     found = {"protocol": (1, whole_run)}
+    for name, stream in {"in online stages": ONLINE, "under drift": DRIFT}.items():
+        found[f"protocol {name}"] = 1, functools.partial(online, "sac", stream)
     for name, cls in REGISTRY.all("algorithm").items():
         run = trained if issubclass(cls, cb.Algorithm) else on_policy
+        run = functools.partial(online, stream=ONLINE) if issubclass(cls, cb.OnPolicyAlgorithm) else run
         found[f"algorithm {name}"] = cls.version, functools.partial(run, name)
     for name, cls in REGISTRY.all("strategy").items():
         found[f"strategy {name}"] = cls.version, functools.partial(trained, "iql", name)

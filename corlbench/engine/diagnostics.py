@@ -16,8 +16,8 @@ _MEASURES = ("dormant", "rank", "norm")
 
 def diagnose(executor: Executor, rows: Sequence[Tensor], spec: Spec) -> dict[str, Array]:
     """Columns such as "dormant_actor", for the first part of each role, on each seed's rows if it has any."""
-    parts = reversed(executor.program.parts.items())
-    columns = {}
+    parts = reversed(list(executor.program.parts.items()))
+    columns: dict[str, Array] = {}
     for role, name in sorted({part.role: name for name, part in parts if part.role != "aux"}.items()):
         measured = np.full((len(executor.state["has_snapshot"]), len(_MEASURES)), np.nan)
         for position, own in enumerate(measured):

@@ -16,7 +16,7 @@ import torch
 
 from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Learner, Mode, Scaling
-from corlbench.core.stream import Policy
+from corlbench.core.stream import Online, Policy
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.strategy import Strategy, needs_of
 from corlbench.plugin.registry import Registry
@@ -40,6 +40,10 @@ def _tasks() -> dict[str, Any]:
         "stream": {"env": "Pendulum-v1", "stages": stages},
         "scaling": {"observation_mean": 0, "observation_std": 1},
     }
+
+
+def _online() -> dict[str, Any]:
+    return {"stream": {"env": "Pendulum-v1", "stages": [{"online": 70}] * 3}}
 
 
 def _offline(discrete: bool) -> dict[str, Any]:
@@ -87,6 +91,7 @@ class Subject:
             _offline(False),
             _offline(True),
             _tasks(),
+            _online(),
             {"stream": {"kind": "drift", "env": "recommender", "episodes": 40}},
         ):
             try:
@@ -132,7 +137,8 @@ class Subject:
                 raise Nonconformance(
                     "its numbers are not finite after a few updates. Look for a division by 0, or the log or root of 0"
                 )
-            seen = stage.episodes.observations[0] if job.setup.spec.on_policy else stage.episodes.observations[None]
+            data: Any = stage.survey() if isinstance(stage.episodes, Online) and stage.survey else stage.episodes
+            seen = data.observations[0] if job.setup.spec.on_policy else data.observations[None]
             observations = np.stack([seen[0]] * len(seeds))
             actions = np.asarray(learner.act(observations), np.float64)
             if job.setup.spec.on_policy:  # a greedy action says little about a policy
@@ -207,7 +213,7 @@ def stays_on_the_device(subject: Subject) -> None:
 
 def keeps_to_the_memory_budget(subject: Subject) -> None:
     job = subject.job
-    if job.setup.spec.on_policy:  # which has no such budget
+    if job.setup.spec.online:  # where it has no data in common with the check
         return
     if "all_data" in needs_of(job.setup.strategies):
         raise Nonconformance(

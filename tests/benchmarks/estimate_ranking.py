@@ -12,6 +12,8 @@ from corlbench import api
 from corlbench.report.analysis.trust import doubt_about
 
 ENVS = ("CartPole-v1", "Pendulum-v1", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5")
+FIRST_SEED = 10
+"""Of the data and the learners. The method was designed on seeds from 0."""
 
 
 def balance(observation, noise, random):
@@ -47,14 +49,14 @@ def logged(name, noise, seed, transitions=20_000):
 
 def scenario(env):
     if env in ("CartPole-v1", "Pendulum-v1"):
-        stages = [logged(env, noise, seed) for seed, noise in enumerate((1, 0.4, 1))]
+        stages = [logged(env, noise, seed) for seed, noise in enumerate((1, 0.4, 1), FIRST_SEED)]
     else:
-        behaviours = enumerate(("random", "medium", "random"))
+        behaviours = enumerate(("random", "medium", "random"), FIRST_SEED)
         stages = [{"generate": behaviour, "transitions": 60_000, "seed": seed} for seed, behaviour in behaviours]
     cautious = {"name": "iql", "inverse_temperature": 0.5}
     return {
         "name": env,
-        "seeds": 2,
+        "seeds": [FIRST_SEED, FIRST_SEED + 1],
         "algorithms": ["bc", "iql", cautious, "cql" if env == "CartPole-v1" else "td3bc"],
         "strategies": ["naive", {"name": "replay", "rank": "return"}, "return-weighted"],
         "metrics": ["lst", "estimate"],
@@ -66,7 +68,7 @@ def scenario(env):
 
 
 def measure(env, folder):
-    results = cb.run(scenario(env), Path(folder, env), progress=False)
+    results = cb.run(scenario(env), Path(folder, env), workers=1, progress=False)
     cells = [own for _, own in results.records.groupby(["algorithm", "strategy", "params", "seed"])]
     policies = results.records.groupby(["algorithm", "strategy", "params", "seed", "stage"])[
         ["return", "estimate"]

@@ -96,8 +96,8 @@ class Buffer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         held = [(raw.numpy(), marks.numpy()) for raw, marks in state["held"]]
-        self.taken, self._coming = np.array(state["taken"]), np.array(state["coming"])
-        self.oldest = self.taken - [len(raw) for raw, _ in held]
+        self.taken[:], self._coming[:] = state["taken"], state["coming"]
+        self.oldest[:] = self.taken - [len(raw) for raw, _ in held]
         self._lay_out(held, self.held.max())
 
     def _held_arrays(self, position: int) -> tuple[Array, Array]:

@@ -35,6 +35,8 @@ def corlbench_metrics() -> dict[str, cb.Metric]:
         "ess": change(estimates.effective_sample_size, needs=("ess",), hint=_PROBABILITIES),
         "performance": performance(tasks.performance, needs=("task",), hint=_TASKS),
         "forgetting": loss(tasks.forgetting, needs=("task",), hint=_TASKS),
+        "learning": performance(tasks.learning, needs=("task",), hint=_TASKS),
+        "fading": loss(tasks.fading, needs=("task",), hint=_TASKS),
         "transfer": change(tasks.transfer, needs=("task",), hint=_TASKS, reference="scratch"),
         "regret": cb.Metric(drift.regret, higher_is_better=False, needs=("oracle",)),
         "nregret": cb.Metric(drift.normalised_regret, higher_is_better=False, needs=("oracle",)),

@@ -16,8 +16,20 @@ def performance(records: pd.DataFrame) -> float:
 
 def forgetting(records: pd.DataFrame) -> float:
     """The mean over stages of p on the stage's task just after it, less p on that task at the end."""
-    matrix, trained = _matrix(records), records[records["stage"] > 0].groupby("stage")["stage_task"].first()
-    return pd.Series([matrix[task][stage] - matrix[task].iloc[-1] for stage, task in trained.items()]).mean()
+    last = _matrix(records).iloc[-1]
+    return (_when_learned(records) - last[_stage_tasks(records)].to_numpy()).mean()
+
+
+def learning(records: pd.DataFrame) -> float:
+    """The mean over stages of p on the stage's task just after it."""
+    return _when_learned(records).mean()
+
+
+def fading(records: pd.DataFrame) -> float:
+    """That mean over the first third of the stages, less that over the last third."""
+    learned = _when_learned(records)
+    third = max(1, len(learned) // 3)
+    return learned.iloc[:third].mean() - learned.iloc[-third:].mean()
 
 
 def transfer(records: pd.DataFrame) -> float:
@@ -28,6 +40,16 @@ def transfer(records: pd.DataFrame) -> float:
     area, reference = (area_by_stage(own, prefix + column) / _UNITS[column] for prefix in ("", "reference_"))
     room = reference < 1  # where `scratch` is perfect at once, nothing can transfer
     return ((area - reference)[room] / (1 - reference[room])).mean() if room.any() else math.nan
+
+
+def _stage_tasks(records: pd.DataFrame) -> "pd.Series[str]":
+    return records[records["stage"] > 0].groupby("stage")["stage_task"].first()
+
+
+def _when_learned(records: pd.DataFrame) -> "pd.Series[float]":
+    matrix = _matrix(records)
+    tasks = _stage_tasks(records)
+    return pd.Series([matrix[task][stage] for stage, task in zip(tasks.index, tasks, strict=True)])
 
 
 def _measure(records: pd.DataFrame) -> str:

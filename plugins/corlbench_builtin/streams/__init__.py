@@ -6,11 +6,12 @@ import corlbench as cb
 from corlbench_builtin.streams.datasets import DatasetStream
 from corlbench_builtin.streams.drift import DriftStream
 from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
-from corlbench_builtin.worlds import gamble, gymnasium_envs, locomotion, maze
+from corlbench_builtin.worlds import gamble, gymnasium_envs, locomotion, maze, scrambled
 
 gamble.register()
 locomotion.register()
 maze.register()
+scrambled.register()
 gymnasium_envs.register()
 
 

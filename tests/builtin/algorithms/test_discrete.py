@@ -24,7 +24,7 @@ def bandit(seed=0, skill=0.0):
     )
 
 
-@pytest.mark.parametrize(("name", "skill"), [("bc", 0.6), ("iql", 0), ("eiql", 0), ("cql", 0)])
+@pytest.mark.parametrize(("name", "skill"), [("bc", 0.6), ("iql", 0), ("eiql", 0), ("cql", 0), ("sac", 0)])
 def test_it_learns_the_paying_action(name, skill):
     settings = {"learning_rate": 1e-2, "batch_size": 64} | ({} if name == "bc" else {"polyak": 0.1})
     settings |= {"actor_learning_rate": 1e-2, "conservatism": 0.5} if name == "cql" else {}

@@ -170,6 +170,7 @@ CASES = {
     "eiql as in Eq. 5": ("eiql", CAP | {"value_fit": "mean"}, lambda m: iql(m, 0.99, True, fit_mean=True)),
     "td3bc": ("td3bc", {"actor_every": 1}, td3),
     "rebrac": ("rebrac", {"actor_every": 1, "actor_cloning": 0.2, "critic_cloning": 0.3}, lambda m: td3(m, True)),
+    "sac": ("sac", {}, sac),
     "sac-n": ("sac-n", {}, sac),
     "edac": ("edac", {}, lambda m: sac(m, "edac")),
     "cql": ("cql", {"actor_learning_rate": None}, lambda m: sac(m, "cql")),
@@ -187,7 +188,8 @@ def test_one_update_follows_the_equations(case):
     name, settings, reference = CASES[case]
     method = algorithm(name, hidden=(6,), batch_size=ROWS, learning_rate=0.01, **settings)
     setup = cb.Setup(spec=SPEC, seeds=(0,), mode="stacked")
-    executor = Executor(Program(method, setup), setup, input_buffers(method, setup))
+    program = Program(method, setup)
+    executor = Executor(program, setup, input_buffers(program, setup))
     generator = torch.Generator().manual_seed(0)
     for key, value in executor.state.items():  # targets and snapshots differ from the weights
         if key.endswith(("weights", "target", "snapshot")):
