@@ -158,9 +158,9 @@ def cases():
     for name, cls in REGISTRY.all("forecaster").items():
         found[f"forecaster {name}"] = cls.version, functools.partial(forecast, cls)
     for name in sorted(name for name in gym.registry if name.startswith("corlbench/")):
-        if isinstance(gym.make(name).unwrapped, Family):  # its values depend on MuJoCo's version
+        if isinstance(cb.make_env(name).unwrapped, Family):  # its values depend on MuJoCo's version
             continue
-        version = (WORLDS.get(name) or type(gym.make(name).unwrapped)).version
+        version = (WORLDS.get(name) or type(cb.make_env(name).unwrapped)).version
         found[f"environment {name}"] = version, functools.partial(played, name)
     streams = {
         "datasets": {
@@ -188,7 +188,7 @@ def cases():
     }.items():
         env = cb.EnvSettings(id=f"corlbench/{family}-v0", kwargs=task).register()
         found[f"data of {family} on mujoco {mujoco.__version__}"] = (
-            gym.make(env).unwrapped.version,
+            cb.make_env(env).unwrapped.version,
             functools.partial(generated, env, "poor"),
         )
     for length in (1, 8):
