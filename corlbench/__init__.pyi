@@ -23,12 +23,14 @@ from .engine.schedule import (
     Fit as Fit,
     Noise as Noise,
     Part as Part,
+    Reach as Reach,
     Role as Role,
     Schedule as Schedule,
     Snapshot as Snapshot,
     Track as Track,
 )
-from .engine.batch import Batch as Batch
+from .engine.batch import Batch as Batch, Window as Window
+from .engine.acting import Acting as Acting, Moment as Moment
 from .engine.nets import Nets as Nets
 from .nn.modules import (
     MLP as MLP,
@@ -36,6 +38,7 @@ from .nn.modules import (
     Critic as Critic,
     DeterministicActor as DeterministicActor,
     GaussianActor as GaussianActor,
+    Linear as Linear,
     Scalar as Scalar,
     SquashedActor as SquashedActor,
     Value as Value,
@@ -63,6 +66,7 @@ from .engine.single_seed import Agent as Agent, SingleSeed as SingleSeed
 # A stream. The package `data` has what reads, generates and checks datasets.
 from .core.stream import (
     Assessment as Assessment,
+    Episodic as Episodic,
     Explore as Explore,
     Online as Online,
     Policy as Policy,

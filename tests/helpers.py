@@ -23,6 +23,7 @@ AS_IS = Scaler(SPEC, UNSCALED)
 SMALL = {"eiql": {"value_networks": 3}, "sac-n": {"critics": 3}, "edac": {"critics": 3}, "cql": {"samples": 2}}
 SMALL |= {"rlpd": {"critics": 3, "updates_per_step": 2}, "ppo": {"rollout_steps": 24, "epochs": 2}}
 SMALL |= {"redo": {"every": 2, "threshold": 0.5}, "continual-backprop": {"every": 2, "maturity": 0, "rate": 0.05}}
+SMALL |= {"fql": {"flow_steps": 2}, "dt": {"context": 3, "heads": 2}}
 SMALL["generative-replay"] = {"hidden": (8,), "transitions": 50}
 COMMAND = [sys.executable, "-m", "corlbench"]
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol
 import attrs
 
 from corlbench.core.episodes import Array
-from corlbench.core.stream import Explore, Spec, Stage
+from corlbench.core.stream import Episodic, Explore, Spec, Stage
 from corlbench.util.errors import InputError
 from corlbench.util.settings import between, positive
 
@@ -77,6 +77,8 @@ class Cost:
 class Player(Protocol):
     """As much of a learner as it takes to act on a saved policy. Its actions depend on nothing else."""
 
+    episodic: Episodic | None
+
     def load_policy_state(self, state: dict[str, Any]) -> None: ...
 
     def act(self, observations: Array) -> Array: ...
@@ -87,6 +89,8 @@ class Learner(abc.ABC):
 
     safe_policy: Explore | None = None
     """The policy that a safe method promises not to fall below, for streams that check the promise."""
+    episodic: Episodic | None = None
+    """Set by a learner whose `act` samples or remembers."""
 
     @property
     def preparing_seconds(self) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import attrs
 import gymnasium as gym
@@ -83,6 +83,20 @@ class Stage:
     """Where each seed has its own data: random play that is the same for all. Only the scales come from it."""
 
 
+class Episodic(Protocol):
+    """What a policy that samples or remembers is told of the episodes that it plays side by side, [seeds, n]."""
+
+    @property
+    def remembers(self) -> bool:
+        """Whether its actions depend on an episode's earlier steps."""
+
+    def begin(self, keys: Array) -> None:
+        """Forget all. Each new episode's noise depends on its key alone, which is a whole number."""
+
+    def observe(self, rewards: Array, actions: Array | None = None) -> None:
+        """After each step: its rewards, and its actions if those were not the policy's own."""
+
+
 @attrs.frozen
 class Policy:
     """What a stream sees of a learner."""
@@ -91,6 +105,8 @@ class Policy:
     act: Callable[[Array], Array]
     explore: Explore | None = None
     safe: Explore | None = None
+    episodic: Episodic | None = None
+    """A stream that plays episodes itself must keep it informed. `Evaluator` does."""
 
 
 @attrs.frozen(kw_only=True)

@@ -13,7 +13,7 @@ import torch
 from corlbench.data.logs.encoding import Encoding
 from corlbench.deploy.inputs import BLANK, Input
 from corlbench.deploy.module import PolicyModule
-from corlbench.util.errors import InputError, require_extra
+from corlbench.util.errors import require_extra
 
 _METADATA_FORMAT = 1
 _INNER = "policy/"
@@ -30,8 +30,6 @@ def as_onnx(module: PolicyModule, inputs: Sequence[Input], encoding: Encoding, a
     require_extra("onnxscript", "onnx")
     import onnx
 
-    if any(own.name == "action" for own in inputs):
-        raise InputError("an input is named 'action', and so is the output. Rename that column in the log")
     for name in ("torch.onnx", "onnxscript"):  # they warn of a missing torchvision and of skipped optimisations
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -40,6 +38,9 @@ def as_onnx(module: PolicyModule, inputs: Sequence[Input], encoding: Encoding, a
     model = onnx.compose.add_prefix(converted.model_proto, _INNER, rename_functions=False)
     nodes = [_entrance(place, own) for place, own in zip(model.graph.input, inputs, strict=True)]
     nodes += [*model.graph.node, _exit(model.graph.output[0], encoding)]
+    for place in model.graph.output[1:]:
+        nodes.append(onnx.helper.make_node("Identity", [place.name], ["next_carry"]))
+        place.name = "next_carry"
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     if any(node.domain == "ai.onnx.ml" for node in nodes):
@@ -49,9 +50,9 @@ def as_onnx(module: PolicyModule, inputs: Sequence[Input], encoding: Encoding, a
 
 
 def _traced(module: PolicyModule, inputs: Sequence[Input]) -> torch.export.ExportedProgram:
-    examples = tuple(
-        torch.zeros(2, *own.shape, dtype=torch.int64 if own.is_whole else module.input_type) for own in inputs
-    )
+    types = [torch.int64 if own.is_whole else module.input_type for own in inputs]
+    types[len(inputs) - len(module.further_inputs) :] = [torch.float32] * len(module.further_inputs)
+    examples = tuple(torch.zeros(2, *own.shape, dtype=dtype) for own, dtype in zip(inputs, types, strict=True))
     batch = torch.export.Dim("batch")
     with warnings.catch_warnings(action="ignore"):
         return torch.export.export(module.eval(), examples, dynamic_shapes=(tuple({0: batch} for _ in examples),))

@@ -1,5 +1,6 @@
 """Finding a policy in a run's folder. Its algorithm is looked up by name, so loading runs no code from the folder."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterable
@@ -9,7 +10,6 @@ from typing import Any
 import attrs
 import gymnasium as gym
 import numpy as np
-import torch
 
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Budget, Method, Scaling, Setup
@@ -18,7 +18,8 @@ from corlbench.core.stream import Spec
 from corlbench.data.logs.encoding import Encoding
 from corlbench.deploy.inputs import Inputs
 from corlbench.deploy.module import PolicyModule
-from corlbench.deploy.policy import TrainedPolicy
+from corlbench.deploy.policy import InPlay, TrainedPolicy
+from corlbench.engine.acting import Lanes
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
 from corlbench.engine.player import weights_of_task
@@ -67,11 +68,9 @@ def load_policy(
             program = Program(method, Setup(spec=trained_on, seeds=(), strategies=adapters))
             scaler = scaler_class(trained_on).from_state(trained_on, state).of(number)
             module = PolicyModule(program, spec, encoding, scaler, tensors | weights_of_task(tensors, number), ids)
-
-            def by_module(rows: Array) -> Array:
-                return module(*map(torch.tensor, inputs.split(rows))).numpy()
-
-            return TrainedPolicy(row.label, seed, spec, encoding, by_module, module)
+            lanes = program.acts and Lanes(program.acts, trained_on)
+            by_module = functools.partial(module.on_rows, lanes=lanes)
+            return TrainedPolicy(row.label, seed, spec, encoding, by_module, module, lanes and InPlay(lanes, 1))
     budget, scaling = build(Budget, row.facts.identity["budget"]), build(Scaling, row.facts.identity["scaling"])
     learner = method.learner(
         Setup(spec=trained_on, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling)
@@ -84,7 +83,9 @@ def load_policy(
         rows = np.hstack([rows, np.tile(ids, (len(rows), 1))]) if len(ids) else rows
         return encoding.decode(np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)], np)
 
-    return TrainedPolicy(row.label, seed, spec, encoding, by_learner)
+    return TrainedPolicy(
+        row.label, seed, spec, encoding, by_learner, None, learner.episodic and InPlay(learner.episodic, len(stack))
+    )
 
 
 def _task_id(row: Row, task: str | None) -> Array:

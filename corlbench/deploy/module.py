@@ -11,7 +11,8 @@ from corlbench.core.episodes import Array
 from corlbench.core.spaces import entries, float_type, leaves, one_hot_ranges
 from corlbench.core.stream import Spec
 from corlbench.data.logs.encoding import Encoding
-from corlbench.deploy.inputs import BLANK, Inputs
+from corlbench.deploy.inputs import BLANK, Input, Inputs
+from corlbench.engine.acting import Lanes, act_in_episode
 from corlbench.engine.nets import Nets, Network, flatten
 from corlbench.engine.scaling import Scale, Scaler
 from corlbench.engine.update import Program
@@ -42,16 +43,49 @@ class PolicyModule(nn.Module):
         self._state = {key: value.clone() for key, value in state.items() if "/strategy" not in key}
         self._origin, self._factor = torch.tensor(scaler.observation.origin), torch.tensor(scaler.observation.factor)
         self._centre, self._radius = torch.tensor(scaler.action.origin), torch.tensor(scaler.action.unit)
+        self._trained_on, self.acting = program.spec, program.acts
+        self._reward = scaler.reward.origin.item(), scaler.reward.factor.item()
         self.input_type = _torch_type(scaler.observation)
         self._output_type = _torch_type(scaler.action)
 
-    def forward(self, *observation: Tensor) -> Tensor:
+    @property
+    def further_inputs(self) -> list[Input]:
+        """After the observation's. With "carry" among them, it gives the next carry after the action."""
+        acting, inputs = self.acting, []
+        if acting and acting.noise:
+            inputs.append(Input("noise", (acting.noise,)))
+        if acting and acting.carry:
+            inputs += [Input("carry", (acting.kept_size(self._trained_on),)), Input("reward", ())]
+        return inputs
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        observation = inputs[: len(self._inputs.listed())]
+        further = {
+            own.name: values for own, values in zip(self.further_inputs, inputs[len(observation) :], strict=True)
+        }
         raw = self._features(observation, torch.promote_types(self.input_type, observation[0].dtype))
         if len(self._ids):
             raw = torch.cat([raw, self._ids.to(raw.dtype).expand(raw.shape[0], -1)], 1)
         scaled = ((raw - self._origin.to(raw.dtype)) * self._factor.to(raw.dtype)).float()
-        action = self._in_own_units(self._algorithm.act(Nets(self._networks, self._state), scaled))
-        return self._encoding.decode(action, torch)
+        nets, spec = Nets(self._networks, self._state), self._trained_on
+        if self.acting is None:
+            return self._encoding.decode(self._in_own_units(self._algorithm.act(nets, scaled)), torch)
+        blank = scaled.new_zeros(scaled.shape[0], self.acting.kept_size(spec))
+        noise, kept = further.get("noise", blank[:, :0]).float(), further.get("carry", blank).float()
+        reward = ((further.get("reward", blank[:, 0]) - self._reward[0]) * self._reward[1]).float()
+        action, kept = act_in_episode(self._algorithm, spec, nets, scaled, noise, kept, reward)
+        action = self._encoding.decode(self._in_own_units(action), torch)
+        return (action, kept) if "carry" in further else action
+
+    def on_rows(self, rows: Array, lanes: Lanes | None) -> Array:
+        """As the next step of each lane's episode."""
+        inputs = self._inputs.split(rows)
+        if lanes is None:
+            return self(*map(torch.tensor, inputs)).numpy()
+        further = {"noise": lanes.noise(), "carry": lanes.kept, "reward": lanes.rewards}
+        outputs = self(*map(torch.tensor, [*inputs, *(further[own.name][0] for own in self.further_inputs)]))
+        lanes.coming = outputs[1].numpy()[None] if lanes.remembers else lanes.kept + 1
+        return (outputs[0] if lanes.remembers else outputs).numpy()
 
     def _features(self, observation: tuple[Tensor, ...], precision: torch.dtype) -> Tensor:
         features = []

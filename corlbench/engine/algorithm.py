@@ -9,6 +9,7 @@ from torch import Tensor
 
 from corlbench.core.learner import Cost, Learner, Method, Player, Setup
 from corlbench.core.stream import Spec
+from corlbench.engine.acting import Acting, Moment
 from corlbench.engine.batch import Batch
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
@@ -17,7 +18,7 @@ from corlbench.engine.online.learner import OnlineLearner
 from corlbench.engine.online.plan import check_plan
 from corlbench.engine.player import EnginePlayer
 from corlbench.engine.scaling import check_spaces
-from corlbench.engine.schedule import Noise, Part, Schedule
+from corlbench.engine.schedule import Noise, Part, Reach, Schedule
 from corlbench.engine.strategy import check_strategies
 from corlbench.nn.distributions import Distribution
 from corlbench.util.settings import between, log_range, positive
@@ -60,6 +61,23 @@ class Algorithm(Method):
         """The random numbers that the losses read from `batch.noise`."""
         return {}
 
+    @property
+    def window(self) -> Reach | None:
+        """The steps around each row that the losses read from `batch.window`."""
+        return None
+
+    def prepare(self, batch: Batch) -> Batch:
+        """The batch that each of its losses gets."""
+        return batch
+
+    def acting(self, spec: Spec) -> Acting | None:
+        """What a policy that samples or remembers needs. `act_in_episode` then takes the place of `act`."""
+        return None
+
+    def act_in_episode(self, nets: Nets, observation: Tensor, moment: Moment) -> tuple[Tensor, Tensor]:
+        """The action, and the carry for the next step."""
+        raise NotImplementedError
+
     def act(self, nets: Nets, observation: Tensor) -> Tensor:
         """The action to evaluate, in ±1 or one-hot."""
         output = nets.actor(observation)
@@ -71,7 +89,8 @@ class Algorithm(Method):
 
     @property
     def acts_by_actor_alone(self) -> bool:
-        return type(self).act is Algorithm.act and type(self).explore is Algorithm.explore
+        methods = ("act", "explore", "act_in_episode")
+        return all(getattr(type(self), name) is getattr(Algorithm, name) for name in methods)
 
     def learner(self, setup: Setup) -> Learner:
         return (OnlineLearner if setup.spec.online else EngineLearner)(self, setup)

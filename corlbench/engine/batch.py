@@ -30,6 +30,13 @@ class Batch:
     noise: Mapping[str, Tensor] = attrs.field(factory=dict)
     notes: Mapping[str, Tensor] = attrs.field(factory=dict)
     """What an on-policy algorithm's `annotate` gave for these rows."""
+    _window: "Window | None" = None
+
+    @property
+    def window(self) -> "Window":
+        if self._window is None:
+            raise AttributeError("batch.window exists only for an algorithm that has a `window`")
+        return self._window
 
     @classmethod
     def unpack(
@@ -41,6 +48,20 @@ class Batch:
     ) -> "Batch":
         *steps, reward, terminated = rows.split(_column_sizes(spec), -1)
         return cls(steps[0], steps[1], reward[..., 0], steps[2], steps[3], terminated[..., 0], noise or {}, notes or {})
+
+
+@attrs.frozen
+class Window:
+    """The steps around each row, in order. All is laid out [rows, length, ...]."""
+
+    steps: Batch
+    """Places beyond the episode, or beyond what the memory holds of it, repeat the nearest step."""
+    mask: Tensor
+    """0 at those places and 1 elsewhere."""
+    time: Tensor
+    """Each step's number in its episode, from 0."""
+    return_to_go: Tensor
+    """The sum of the whole episode's scaled rewards from each step on."""
 
 
 def _column_sizes(spec: Spec) -> list[int]:

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from corlbench.core.learner import Cost, Setup
 from corlbench.engine.backend.hardware import memory_bytes
-from corlbench.engine.batch import Batch, row_size
+from corlbench.engine.batch import row_size
 from corlbench.engine.nets import Nets, WatchedNetwork, flatten
 from corlbench.engine.online.plan import Plan
 from corlbench.engine.schedule import Fit, Snapshot
@@ -74,7 +74,7 @@ def _per_row(program: Program) -> tuple[float, int]:
     random = functools.partial(torch.rand, _ROWS, generator=torch.Generator().manual_seed(0))
     noise = {name: random(*kind.shape) for name, kind in program.noise.items()}
     notes = {name: random() for name in program.algorithm.notes}
-    batch = Batch.unpack(random(row_size(program.spec)), program.spec, noise, notes)
+    batch = attrs.evolve(program.batch(random(row_size(program.spec)), None, noise), notes=notes)
     networks = {name: WatchedNetwork(part.module) for name, part in program.parts.items()}
     flops, activations = 0.0, 0
     for fit in (item for item in program.schedule if isinstance(item, Fit)):

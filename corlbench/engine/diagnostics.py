@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from corlbench.core.episodes import Array
-from corlbench.core.stream import Spec
 from corlbench.engine.batch import Batch
 from corlbench.engine.executor import Executor, of_seed
 from corlbench.engine.layers import dormant_share, effective_rank
@@ -14,7 +12,7 @@ from corlbench.engine.layers import dormant_share, effective_rank
 _MEASURES = ("dormant", "rank", "norm")
 
 
-def diagnose(executor: Executor, rows: Sequence[Tensor], spec: Spec) -> dict[str, Array]:
+def diagnose(executor: Executor, batches: Sequence[Batch]) -> dict[str, Array]:
     """Columns such as "dormant_actor", for the first part of each role, on each seed's rows if it has any."""
     parts = reversed(list(executor.program.parts.items()))
     columns: dict[str, Array] = {}
@@ -23,7 +21,7 @@ def diagnose(executor: Executor, rows: Sequence[Tensor], spec: Spec) -> dict[str
         for position, own in enumerate(measured):
             part = executor.program.view(name, of_seed(executor.state, position), nets=executor.nets(position))
             own[2] = part.weights.norm().item()
-            layers = part.activations(Batch.unpack(rows[position], spec)) if rows else []
+            layers = part.activations(batches[position]) if batches else []
             if layers and layers[-1].isfinite().all():
                 own[:2] = dormant_share(layers), effective_rank(layers[-1])
         columns |= {f"{measure}_{role}": values for measure, values in zip(_MEASURES, measured.T, strict=True)}

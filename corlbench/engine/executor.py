@@ -14,7 +14,7 @@ from corlbench.engine.backend.hardware import arithmetic_for
 from corlbench.engine.nets import Nets, State
 from corlbench.engine.randomness import seeded_globals
 from corlbench.engine.update import Objective, Phase, Program
-from corlbench.nn.modules import MLP
+from corlbench.nn.modules import MLP, Linear
 from corlbench.util.errors import summary
 
 log = logging.getLogger("corlbench")
@@ -58,7 +58,7 @@ class Executor:
         self.state = {key: torch.stack([one[key] for one in initial]).to(setup.device) for key in initial[0]}
         for part in program.parts.values():
             for module in part.module.to(setup.device).modules():
-                if isinstance(module, MLP):
+                if isinstance(module, MLP | Linear):
                     module.arithmetic = arithmetic_for(setup.precision, setup.device)
         self._resting = program.resting_networks(setup.device)
         self.preparing_seconds = 0.0

@@ -13,6 +13,7 @@ from corlbench.engine.nets import State
 from corlbench.engine.sampling import draw_noise
 from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.update import Program
+from corlbench.engine.windows import PLACE_SIZE, rows_around
 from corlbench.util.seeding import random_generator
 
 BLOCK = 50
@@ -29,13 +30,16 @@ class Source(Protocol):
 def input_buffers(program: Program, setup: Setup) -> State:
     """The tensors that an update reads. Their shapes do not depend on the data, so one graph serves all stages."""
     rows = (len(setup.seeds), program.algorithm.batch_size)
-    shapes: dict[str, tuple[int, ...]] = {"rows": (*rows, row_size(setup.spec))}
+    data: dict[str, tuple[int, ...]] = {"rows": (*rows, row_size(setup.spec))}
+    if program.reach:
+        data = {"rows": (*rows, program.reach.length, row_size(setup.spec)), "places": (*rows, PLACE_SIZE)}
+    shapes = dict(data)
     shapes |= {f"noise/{name}": (*rows, *noise.shape) for name, noise in program.noise.items()}
     shapes |= {f"notes/{name}": rows for name in program.algorithm.notes}
     if defining("loss_weights", setup.strategies):
         shapes["loss_weights"] = rows
     if "memory_batch" in needs_of(setup.strategies):
-        shapes |= {"memory_rows": shapes["rows"], "has_memory": rows[:1]}
+        shapes |= {f"memory_{name}": shape for name, shape in data.items()} | {"has_memory": rows[:1]}
     return {name: torch.zeros(shape, device=setup.device) for name, shape in shapes.items()}
 
 
@@ -43,7 +47,7 @@ class Feed:
     def __init__(self, program: Program, setup: Setup, memory: Memory) -> None:
         self.inputs = input_buffers(program, setup)
         self._setup, self._memory = setup, memory
-        self._batch_size, self._noise = program.algorithm.batch_size, program.noise
+        self._batch_size, self._noise, self._reach = program.algorithm.batch_size, program.noise, program.reach
 
     def open_stage(self) -> None:
         if "has_memory" in self.inputs:
@@ -83,5 +87,9 @@ class Feed:
             filled = remembered if len(remembered) else drawn["rows"][0, :1]
             chosen = random_generator(seed, "memory rows", moment, block).integers(len(filled), size=shape)
             drawn["memory_rows"] = filled[chosen]
+        for prefix in ("", "memory_"):
+            if self._reach and (rows := drawn.get(f"{prefix}rows")) is not None:
+                places = drawn[f"{prefix}places"] = self._memory.places(position, rows)
+                drawn[f"{prefix}rows"] = rows_around(rows, places, self._reach)
         noise = draw_noise(self._noise, shape, seed, "noise", moment, block, device=self._setup.device)
         return {key: torch.from_numpy(values) for key, values in drawn.items()} | noise

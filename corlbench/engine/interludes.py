@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from corlbench.core.learner import Setup
+from corlbench.engine.acting import first_actions
 from corlbench.engine.batch import Batch
 from corlbench.engine.executor import Executor, assign, of_seed
 from corlbench.engine.nets import flatten
@@ -28,7 +29,7 @@ class Interludes:
     def made_up_rows(self, tasks: Sequence[int]) -> Iterator[Batch]:
         for strategy in defining("rows", self._setup.strategies):
             nets, random = self._executor.nets(self.position), random_generator(self.seed, "made-up rows", len(tasks))
-            act = functools.partial(self._program.algorithm.act, nets)
+            act = functools.partial(first_actions, self._program.algorithm, self._setup.spec, nets, random)
             with torch.no_grad():
                 rows = strategy.rows(PastView(self._setup.spec, tuple(tasks), nets, act, self._setup.device, random))
             yield rows

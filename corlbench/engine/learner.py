@@ -27,13 +27,15 @@ from corlbench.engine.schedule import Role, Snapshot
 from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
-from corlbench.engine.views import StageView, inputs_of
+from corlbench.engine.views import StageView
 from corlbench.engine.weighing import DatasetSource, Weights, checked, restored, saved, weigh
+from corlbench.engine.windows import rows_around
+from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
-PROBE_ROWS = 2048
+PROBE_ROWS, _RECENT_ROWS = 2048, 512
 
 
 class EngineLearner(Learner):
@@ -49,12 +51,13 @@ class EngineLearner(Learner):
         self._stage, self._done_in_stage = 0, 0
         self._stages, self._memory_budget = setup.stages, setup.budget
         self._weights: list[Weights] = []
-        self._last_rows: list[Tensor] = []
+        self._last_batches: list[Batch] = []
         """For diagnostics alone: a few of each seed's from the stage that has just ended."""
         self._tasks: list[int] = []
         """Of each stage so far."""
         self._rescaled = self._within_stage = False
         self._player, self._player_is_behind = EnginePlayer(algorithm, setup), True
+        self.episodic = self._player.episodic
 
     @property
     def preparing_seconds(self) -> float:
@@ -78,6 +81,7 @@ class EngineLearner(Learner):
             self._weights = [weigh(self._pool(own.position), self._setup, diverged) for own in self._interludes]
             self._start_stage(stage.index, stage.task)
             self._announce_stage()
+            self._take_aim()
         self._feed.open_stage()
         source = DatasetSource(self._setup.seeds, self._memory, self._weights)
         self._within_stage, drawn = True, self._draw_block(source, updates)
@@ -121,19 +125,24 @@ class EngineLearner(Learner):
         return measured | self._sizes()
 
     def diagnostics(self, probe: Stage | None) -> Mapping[str, Array]:
-        rows = [self._probe_rows(probe)] * len(self._interludes) if probe else self._recent_rows()
-        return diagnose(self._executor, rows, self._setup.spec)
+        if probe is None:
+            return diagnose(self._executor, self._recent_batches())
+        return diagnose(self._executor, [self._lone_batch(self._probe_rows(probe))] * len(self._interludes))
+
+    def _lone_batch(self, rows: Tensor) -> Batch:
+        return self._program.batch(rows, None, self._program.noise_for(len(rows), self._setup.device, 0))
 
     def _probe_rows(self, probe: Stage) -> Tensor:
         every = RawTransitions(probe.survey() if probe.survey else _shared_episodes(probe), self._setup.spec)
         raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
         return scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
 
-    def _recent_rows(self) -> list[Tensor]:
+    def _recent_batches(self) -> list[Batch]:
         if not self._within_stage:
-            return self._last_rows
-        tables = [self._stage_rows(own.position) for own in self._interludes]
-        return [rows[:: 1 + len(rows) // PROBE_ROWS].clone() for rows in tables]
+            return self._last_batches
+        return [
+            self._sample(own.position, random_generator(own.seed, "probe"), _RECENT_ROWS) for own in self._interludes
+        ]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -215,15 +224,20 @@ class EngineLearner(Learner):
             self._rescaled = not (is_new_task or old.of(task).observation.equals(self._scaler.of(task).observation))
             return
         self._copies |= self._copies_of_weights()
+        # Nothing says where a network reads the rewards of earlier steps, so those cannot be carried over.
+        self._rescaled = bool(self._program.acts and self._program.acts.carry) and not old.reward.equals(
+            self._scaler.reward
+        )
         rescaling, diverged = Rescaling(old, self._scaler, self._horizon, self._setup.device), self.diverged()
         for position, seed in enumerate(self._setup.seeds):
             state, nets = of_seed(self._executor.state, position), self._executor.nets(position)
             for name, part in self._program.parts.items():
                 if seed not in diverged and rescaling.affects(part.role):
+                    network = self._program.called_by_role(name, nets.network(name))
                     training = {f"{name}/weights", f"{name}/target"}
                     kept = {f"{name}/snapshot", *(key for key in self._copies if key.startswith(f"{name}/"))}
                     for key in (training | kept) & state.keys():
-                        state[key].copy_(rescaling.carry(nets.network(name), part.role, state[key], key in training))
+                        state[key].copy_(rescaling.carry(network, part.role, state[key], key in training))
                     # Adam's averages are of gradients in the old units. Its count of steps stays, so that it takes
                     # the long first steps that it would take on meeting wider data under fixed scales.
                     state[f"{name}/momentum"].zero_()
@@ -278,7 +292,8 @@ class EngineLearner(Learner):
             seed.end_stage(functools.partial(self._stage_view, seed, "end of stage"))
             if "memory" in needs:
                 priorities[seed.position] = self._priorities(self._pool(seed.position))
-        self._last_rows = self._recent_rows()
+        self._take_aim()
+        self._last_batches = self._recent_batches()
         self._memory.close_stage(priorities, Budget() if "all_data" in needs else self._memory_budget)
         self._within_stage, self._player_is_behind = False, True
 
@@ -296,17 +311,40 @@ class EngineLearner(Learner):
             updates=self._executor.updates,
             rescaled=self._rescaled,
             fresh_weights=lambda: flatten(self._program.fresh_parts(*key)[part].module).to(self._setup.device),
-            spec=self._setup.spec,
             pool=functools.partial(self._pool, seed.position),
-            rows=functools.partial(self._stage_rows, seed.position),
+            sample=functools.partial(self._sample, seed.position),
             key=key,
         )
 
     def _stage_length(self) -> int:
         return self._setup.length_of(self._stage)
 
-    def _stage_rows(self, position: int) -> Tensor:
+    def _stage_rows(self, position: int) -> range:
         return self._memory.stage_rows(position)
+
+    def _sample(self, position: int, random: np.random.Generator, count: int) -> Batch:
+        program, device, span = self._program, self._setup.device, self._stage_rows(position)
+        rows, places = span.start + random.integers(len(span), size=count), None
+        if program.reach:
+            places = torch.from_numpy(self._memory.places(position, rows))
+            rows = rows_around(rows, places.numpy(), program.reach)
+        noise = program.noise_for(count, device, int(random.spawn(1)[0].integers(2**62)))
+        table = self._memory.table[torch.from_numpy(rows).to(device)]
+        return program.batch(table, None if places is None else places.to(device), noise)
+
+    def _take_aim(self, positions: Sequence[int] | None = None) -> None:
+        """Put the return that the algorithm aims at into the present units."""
+        acting, state, spec = self._program.acts, self._executor.state, self._setup.spec
+        if acting is None or acting.aim is None:
+            return
+        task = self._tasks[-1] if spec.tasks else 0
+        scale = self._scaler.of(task).reward
+        for position in range(len(self._interludes)) if positions is None else positions:
+            pool, record = self._pool(position), state["records"][position, task]
+            seen = [pool.returns[~pool.remembered].max(), pool.lengths[~pool.remembered].max()]
+            record.copy_(torch.maximum(record, record.new_tensor(seen)))
+            aim = record[0] if acting.aim == "best" else acting.aim
+            state["aims"][position, task] = (aim - record[1] * scale.origin.item()) * scale.factor.item()
 
     def _priorities(self, pool: Pool) -> Array:
         choosers = defining("priorities", self._setup.strategies)
@@ -322,7 +360,9 @@ class EngineLearner(Learner):
         """Q or V for each row, averaged over an ensemble's members."""
         name = next(name for name, part in self._program.parts.items() if part.role == role)
         with torch.no_grad():
-            values = self._executor.nets(position).call(name, *inputs_of(role, Batch.unpack(rows, self._setup.spec)))
+            values = self._executor.nets(position).call(
+                name, *self._program.parts[name].inputs_of(self._lone_batch(rows))
+            )
         return values.reshape(-1, len(rows)).mean(0)
 
 

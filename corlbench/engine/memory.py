@@ -15,6 +15,9 @@ from corlbench.engine.batch import Batch, RawTransitions, row_size, scaled_table
 from corlbench.engine.pool import Pool
 from corlbench.engine.scaling import Scaler
 
+_OF_A_CUT_START = ("first_times", "earned_before")
+"""Not 0 only where a buffer has dropped an episode's first steps."""
+
 
 class Memory:
     """One table on the device: every row that any seed remembers, then the current stage's rows.
@@ -23,24 +26,47 @@ class Memory:
     data's own units, and the table is made from it at each stage, whose scales may be new.
     """
 
-    _COLUMNS = ("starts", "stages", "tasks", "numbers", "lengths", "returns", "whole_lengths")
+    _COLUMNS = ("starts", "stages", "tasks", "numbers", "lengths", "returns", "whole_lengths", *_OF_A_CUT_START)
 
     def __init__(self, seeds: Sequence[int], spec: Spec, device: str) -> None:
         self.table = torch.empty(0, row_size(spec), device=device)
         self._seeds, self._spec = seeds, spec
         self._remembered = np.empty((0, row_size(spec)))
-        nothing = {name: np.empty(0, np.float64 if name == "returns" else np.int64) for name in self._COLUMNS}
+        nothing = {
+            name: np.empty(0, np.float64 if name in ("returns", "earned_before") else np.int64)
+            for name in self._COLUMNS
+        }
         self._kept = [nothing] * len(seeds)
         self._current = [nothing] * len(seeds)
+        self._counted = [0] * len(seeds)
+        """How many of each seed's current trajectories are in its pool. One that is still in progress is not."""
         self._stage = 0
+        self._earned: Array | None = None
 
     @property
     def first_new_row(self) -> int:
         return len(self._remembered)
 
-    def stage_rows(self, position: int) -> Tensor:
+    def stage_rows(self, position: int) -> range:
         current = self._current[position]
-        return self.table[current["starts"][0] : current["starts"][-1] + current["lengths"][-1]]
+        return range(current["starts"][0], current["starts"][-1] + current["lengths"][-1])
+
+    def places(self, position: int, rows: Array) -> Array:
+        """Of a seed's rows in the table, as `windows` describes them."""
+        own = {name: np.append(self._kept[position][name], self._current[position][name]) for name in self._COLUMNS}
+        if self._earned is None:
+            rewards = Batch.unpack(self.table, self._spec).reward
+            self._earned = np.append(0, np.zeros(len(rewards)) if rewards.is_meta else rewards.cpu().double().cumsum(0))
+        totals = own["returns"] - own["earned_before"]
+        for task in np.unique(own["tasks"]).tolist():
+            scale, of_task = self._scaler.of(task).reward, own["tasks"] == task
+            offsets = scale.origin * (own["whole_lengths"] - own["first_times"])
+            totals[of_task] = ((totals - offsets) * scale.factor)[of_task]
+        which = np.searchsorted(own["starts"], rows, "right") - 1
+        starts, is_real = own["starts"][which], own["stages"][which] > 0  # made-up rows do not follow each other
+        before, to_go = rows - starts, totals[which] - (self._earned[rows] - self._earned[starts])
+        places = [before, own["lengths"][which] - 1 - before, own["first_times"][which] + before, to_go]
+        return np.stack(places, -1, dtype=np.float32) * is_real[..., None]
 
     def remembered_rows(self, position: int) -> Array:
         """Their numbers in the table."""
@@ -62,45 +88,38 @@ class Memory:
             "lengths": lengths,
             "returns": np.zeros(len(tasks)),
             "whole_lengths": lengths,
-        }
+        } | {name: np.zeros_like(tasks) for name in _OF_A_CUT_START}
         self._kept[position] = {name: np.append(self._kept[position][name], added[name]) for name in added}
         self._remembered = np.concatenate([self._remembered, rows[np.argsort(task_of_row, kind="stable")]])
 
     def open_stage(self, index: int, episodes: Episodes, scaler: Scaler, task: int = 0) -> None:
         """With a dataset that all seeds share."""
         self.open_rows(index, RawTransitions(episodes, self._spec), scaler, task)
-        lengths = episodes.lengths
-        self._current = [self._columns(0, np.arange(len(lengths)), lengths, episodes.returns, lengths)] * len(
-            self._seeds
-        )
+        lengths, zeros = episodes.lengths, np.zeros_like(episodes.lengths)
+        columns = {"numbers": np.arange(len(lengths)), "lengths": lengths, "whole_lengths": lengths}
+        columns |= {"returns": episodes.returns, "first_times": zeros, "earned_before": zeros}
+        self.declare(0, 0, len(lengths), columns)
+        self._current, self._counted = self._current[:1] * len(self._seeds), self._counted[:1] * len(self._seeds)
 
     def open_rows(self, index: int, rows: Array | RawTransitions, scaler: Scaler, task: int) -> None:
         """With raw rows that may yet change. `declare` says which are whose."""
         self._stage, self._task, self._new_rows, self._scaler = index, task, rows, scaler
         self.table = scaled_table([self._remembered, rows], self._spec, scaler).to(self.table.device)
+        self._earned = None
 
     def refresh(self, rows: Array) -> None:
         """Take up the changes to these of the stage's raw rows."""
         scaled = scaled_table([self._new_rows[rows]], self._spec, self._scaler).to(self.table.device)
         self.table[torch.from_numpy(self.first_new_row + rows).to(self.table.device)] = scaled
+        self._earned = None
 
-    def declare(
-        self, position: int, first: int, numbers: Array, lengths: Array, returns: Array, whole_lengths: Array
-    ) -> None:
+    def declare(self, position: int, first: int, counted: int, columns: dict[str, Array]) -> None:
         """One seed's trajectories of this stage, which lie end to end from the stage's row `first`."""
-        self._current[position] = self._columns(first, numbers, lengths, returns, whole_lengths)
-
-    def _columns(
-        self, first: int, numbers: Array, lengths: Array, returns: Array, whole_lengths: Array
-    ) -> dict[str, Array]:
-        return {
+        lengths, self._counted[position] = columns["lengths"], counted
+        self._current[position] = columns | {
             "starts": self.first_new_row + first + np.cumsum(lengths) - lengths,
             "stages": np.full(len(lengths), self._stage),
             "tasks": np.full(len(lengths), self._task),
-            "numbers": numbers,
-            "lengths": lengths,
-            "returns": returns,
-            "whole_lengths": whole_lengths,
         }
 
     def row_numbers(self, position: int) -> Array:
@@ -116,7 +135,8 @@ class Memory:
             return Batch.unpack(self.table[torch.from_numpy(self.row_numbers(position)[rows])].cpu(), self._spec)
 
         columns = self._trajectories(position)
-        del columns["starts"]
+        for name in ("starts", *_OF_A_CUT_START):
+            del columns[name]
         whole_lengths = columns.pop("whole_lengths")
         for task in np.unique(columns["tasks"]).tolist():
             own = (columns["tasks"] == task) & (columns["stages"] > 0)
@@ -149,13 +169,12 @@ class Memory:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._remembered = state["table"].numpy()
         self._kept = [{name: column.numpy() for name, column in kept.items()} for kept in state["kept"]]
-        for kept in self._kept:  # format 1 has no tasks
-            kept.setdefault("tasks", np.zeros_like(kept["stages"]))
+        for kept in self._kept:  # format 1 has none of these
+            kept |= {name: kept.get(name, np.zeros_like(kept["stages"])) for name in ("tasks", *_OF_A_CUT_START)}
 
     def _trajectories(self, position: int) -> dict[str, Array]:
-        return {
-            name: np.concatenate([self._kept[position][name], self._current[position][name]]) for name in self._COLUMNS
-        }
+        kept, current = self._kept[position], self._current[position]
+        return {name: np.append(kept[name], current[name][: self._counted[position]]) for name in self._COLUMNS}
 
 
 def _expand(trajectories: dict[str, Array]) -> Array:

@@ -39,6 +39,7 @@ class Network:
         self.module = module
         self._shapes = {name: tensor.shape for name, tensor in module.named_parameters() if tensor.requires_grad}
         self._constants = constants_of(module)
+        self._inputs: Callable[..., tuple[Tensor, ...]] = lambda *inputs: inputs
 
     def of(self, part: str, state: State) -> Self:
         """This network with one seed's constants, since they may be random."""
@@ -48,13 +49,19 @@ class Network:
         own._constants = {name: state.get(constant_key(part, name), value) for name, value in self._constants.items()}
         return own
 
+    def taking(self, inputs: Callable[..., tuple[Tensor, ...]]) -> Self:
+        """This network behind a function that makes its inputs."""
+        own = copy.copy(self)
+        own._inputs = inputs
+        return own
+
     def named(self, weights: Tensor) -> dict[str, Tensor]:
         """Views of `weights`, by the module's names for them."""
         pieces = weights.split([shape.numel() for shape in self._shapes.values()]) if self._shapes else ()
         return {name: p.view(shape) for p, (name, shape) in zip(pieces, self._shapes.items(), strict=True)}
 
     def __call__(self, weights: Tensor, *inputs: Tensor) -> Any:
-        return torch.func.functional_call(self.module, self.named(weights) | self._constants, inputs)
+        return torch.func.functional_call(self.module, self.named(weights) | self._constants, self._inputs(*inputs))
 
 
 class WatchedNetwork(Network):
@@ -93,6 +100,11 @@ class Nets:
     def has_snapshot(self) -> Tensor:
         """0 in the first stage and 1 afterwards: a factor for terms that use a snapshot."""
         return self._state["has_snapshot"]
+
+    @property
+    def aims(self) -> Tensor:
+        """For each task, the return that `Acting.aim` asks for, in the engine's units."""
+        return self._state["aims"]
 
     def __getattr__(self, part: str) -> Callable[..., Any]:
         if f"{part}/{self._slot}" not in self._state:

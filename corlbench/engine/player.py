@@ -13,10 +13,13 @@ from torch import Tensor
 
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Setup
+from corlbench.core.stream import Episodic
+from corlbench.engine.acting import Lanes, act_in_episode
 from corlbench.engine.backend.graphs import take_views, trace
 from corlbench.engine.backend.lowering import in_numpy
 from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.nets import Nets, State
+from corlbench.engine.scaling import action_rows
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
 from corlbench.nn.distributions import Categorical
@@ -36,10 +39,17 @@ def weights_of_task(state: State, task: int) -> State:
     return {f"{part}/weights": table[..., task, :] for part, table in tables.items()}
 
 
+def _with_random_share(one_hot: Any) -> Any:
+    return (1 - _RANDOM_SHARE) * one_hot + _RANDOM_SHARE / one_hot.shape[-1]
+
+
 class EnginePlayer:
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self._algorithm, self._setup = algorithm, setup
         self._networks = Program(algorithm, setup).resting_networks("cpu")
+        acting = algorithm.acting(setup.spec)
+        self._lanes = acting and Lanes(acting, setup.spec)
+        self.episodic: Episodic | None = self._lanes
         self._state: State = {}
         self._policies: dict[tuple[object, ...], Callable[..., Array]] = {}
         """By what they do and the shape of the observations. They are bound to the tensors in `_state`."""
@@ -51,14 +61,42 @@ class EnginePlayer:
         self._scaler = scaler_class(spec).from_state(spec, state, self._algorithm.reward_centre)
 
     def act(self, observations: Array) -> Array:
+        if self._lanes:
+            return self._scaler.environment_actions(self._in_episode(observations, self._lanes))
         return self._scaler.environment_actions(self._run(self._algorithm.act, observations))
 
-    def explore(self, observations: Array, noise: Array) -> Array:
+    def explore(self, observations: Array, noise: Array, lanes: Lanes | None = None) -> Array:
         """`noise` is standard normal for each entry of an action, or one uniform number for a discrete one."""
-        if not self._setup.spec.discrete:
-            return self._scaler.environment_actions(self._run(self._sampled, observations, noise))
-        cumulative = self._run(self._probabilities, observations).cumsum(-1)
-        return self._scaler.environment_actions(cumulative > noise * cumulative[..., -1:].astype(np.float64))
+        spec, lanes = self._setup.spec, lanes or self._lanes
+        if lanes:
+            own = self._in_episode(observations, lanes)
+            scaled = _with_random_share(own) if spec.discrete else (own + _ACTION_NOISE * noise).clip(-1, 1)
+        else:
+            scaled = (
+                self._run(self._probabilities, observations)
+                if spec.discrete
+                else self._run(self._sampled, observations, noise)
+            )
+        if spec.discrete:
+            cumulative = scaled.cumsum(-1, dtype=np.float64)
+            scaled = np.diff(cumulative > noise * cumulative[..., -1:], prepend=False)
+        if lanes:
+            lanes.coming[..., 1 : 1 + spec.action_size] = scaled
+        return self._scaler.environment_actions(scaled)
+
+    def _in_episode(self, observations: Array, lanes: Lanes) -> Array:
+        spec, shape = self._setup.spec, observations.shape[:2]
+        lanes.require(shape)
+        kept, rewards = lanes.kept, self._scaler.rewards(lanes.rewards, observations)
+        if lanes.actions is not None:
+            taken = action_rows(spec, lanes.actions.reshape(-1, *lanes.actions.shape[2:])).reshape(*shape, -1)
+            kept = kept.copy()
+            kept[..., 1 : 1 + spec.action_size] = self._scaler.bounded_action(taken) * (kept[..., :1] > 0)
+        lanes.coming = self._run(self._kept_after_acting, observations, lanes.noise(), kept, rewards).astype(np.float32)
+        return lanes.coming[..., 1 : 1 + spec.action_size]
+
+    def _kept_after_acting(self, nets: Nets, *inputs: Tensor) -> Tensor:
+        return act_in_episode(self._algorithm, self._setup.spec, nets, *inputs)[1]
 
     def _sampled(self, nets: Nets, observations: Tensor, noise: Tensor) -> Tensor:
         output = self._algorithm.explore(nets, observations)
@@ -66,10 +104,7 @@ class EnginePlayer:
 
     def _probabilities(self, nets: Nets, observations: Tensor) -> Tensor:
         output = self._algorithm.explore(nets, observations)
-        if isinstance(output, Tensor):
-            best = Categorical(output).mode
-            return (1 - _RANDOM_SHARE) * best + _RANDOM_SHARE / best.shape[-1]
-        return output.parameters
+        return _with_random_share(Categorical(output).mode) if isinstance(output, Tensor) else output.parameters
 
     def _run(self, function: OfOneSeed, observations: Array, *more: Array) -> Array:
         scaled = self._scaler.observations(observations)

@@ -139,6 +139,7 @@ def _traced(network: Network, weights: Tensor, inputs: list[Tensor]) -> tuple[An
 
 def _absorb_input(weight: Tensor, bias: Tensor, read: Tensor, given: Tensor, old_from_new: _Affine) -> None:
     """Fold the map into those columns of a layer that read the given input directly."""
+    read = read.squeeze(-2) if read.ndim > 2 else read  # a window of one step
     if read.ndim < 2 or read.shape[-2] != len(given):
         return
     feature_of = {tuple(column): feature for feature, column in enumerate(given.T.tolist())}

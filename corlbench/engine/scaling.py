@@ -138,6 +138,10 @@ class Scaler:
         axes = len(space.shape) if isinstance(space, gym.spaces.Box) else 1
         return self.observation(raw.reshape(*raw.shape[: raw.ndim - axes], -1))
 
+    def rewards(self, raw: Array, observations: Array) -> Array:
+        """Each in the units of its observation's task."""
+        return self.reward(raw)
+
     def bounded_action(self, rows: Array) -> Array:
         """Logged actions can overshoot the bounds; the environment clipped those."""
         return self.action(rows).clip(-1, 1)

@@ -17,7 +17,7 @@ Role = Literal["actor", "critic", "value", "aux"]
 
 @attrs.frozen
 class Part:
-    """A network with its own optimiser. Critics take (observation, action); actors and values, an observation."""
+    """A network with its own optimiser."""
 
     role: Role
     module: nn.Module
@@ -25,6 +25,25 @@ class Part:
     """None means the algorithm's."""
     weight_decay: float = 0.0
     """As in AdamW: each step shrinks the weights by this times the learning rate."""
+    inputs: Callable[[Batch], tuple[Tensor, ...]] | None = None
+    """What strategies call it with, rows first. None is (observation, action) for a critic, and else an observation."""
+
+    def inputs_of(self, batch: Batch) -> tuple[Tensor, ...]:
+        if self.inputs is not None:
+            return self.inputs(batch)
+        return (batch.observation, batch.action) if self.role == "critic" else (batch.observation,)
+
+
+@attrs.frozen
+class Reach:
+    """How many of its episode's steps come with each row, as `batch.window`."""
+
+    before: int = 0
+    after: int = 0
+
+    @property
+    def length(self) -> int:
+        return self.before + 1 + self.after
 
 
 @attrs.frozen

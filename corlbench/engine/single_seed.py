@@ -30,6 +30,12 @@ class Agent(abc.ABC):
     def act(self, observations: Array) -> Array:
         """Actions [n, size] for observations [n, size]."""
 
+    def begin(self, episodes: int) -> None:  # noqa: B027 - optional
+        """For an agent that remembers: the rows of `act` are about to be that many new episodes."""
+
+    def observe(self, actions: Array, rewards: Array) -> None:  # noqa: B027 - optional
+        """For the same: what each row did in the last step, and what it earned."""
+
     @abc.abstractmethod
     def state_dict(self) -> dict[str, Any]:
         """All that is needed to carry on, as tensors and plain Python values."""
@@ -66,6 +72,8 @@ class _Agents(Learner):
         for seed in setup.seeds:
             with seeded_globals(seed, "weights"):
                 self._agents.append(method.agent(setup))
+        self.episodic, self.remembers = self, type(self._agents[0]).begin is not Agent.begin
+        self._keys, self._step = [0] * len(setup.seeds), 0
 
     def learn(self, stage: Stage) -> Iterator[int]:
         raw, updates = stage.episodes, self._setup.budget.updates_per_stage
@@ -87,9 +95,25 @@ class _Agents(Learner):
         yield updates
 
     def act(self, observations: Array) -> Array:
-        scaler = self._scaler
-        pairs = zip(self._agents, scaler.observations(observations), strict=True)
-        return scaler.environment_actions(np.stack([agent.act(own) for agent, own in pairs]))
+        actions = []
+        for agent, key, own in zip(self._agents, self._keys, self._scaler.observations(observations), strict=True):
+            with seeded_globals(key, "acting", self._step):
+                actions.append(agent.act(own))
+        self._last = observations, self._scaler.environment_actions(np.stack(actions))
+        return self._last[1]
+
+    def begin(self, keys: Array) -> None:
+        self._keys, self._step = keys[:, 0].tolist(), 0
+        for agent in self._agents:
+            agent.begin(keys.shape[1])
+
+    def observe(self, rewards: Array, actions: Array | None = None) -> None:
+        (observations, own), scaler, self._step = self._last, self._scaler, self._step + 1
+        every = zip(
+            self._agents, own if actions is None else actions, scaler.rewards(rewards, observations), strict=True
+        )
+        for agent, taken, earned in every:
+            agent.observe(scaler.bounded_action(action_rows(self._setup.spec, taken)), earned)
 
     def state_dict(self) -> dict[str, Any]:
         agents = [agent.state_dict() for agent in self._agents]

@@ -173,6 +173,8 @@ def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
         )
     if "off_policy" in needs and algorithm.on_policy:
         raise InputError("the strategy trains on old rows, and the algorithm's loss holds only for its latest policy's")
+    if defining("rows", setup.strategies) and algorithm.window and algorithm.window.before:
+        raise InputError("the strategy makes up single steps, and the algorithm learns from the steps before each too")
     if "tasks" in needs and not setup.spec.tasks:
         raise InputError("the strategy must be told the task: give each stage a `task`, and leave `task_ids` on")
     if len(defining("weights_for", setup.strategies)) > 1:

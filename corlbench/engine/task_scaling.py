@@ -35,6 +35,12 @@ class TaskScaler(Scaler):
             scaled[tasks == task] = self.of(task).observation(raw[tasks == task])
         return scaled
 
+    def rewards(self, raw: Array, observations: Array) -> Array:
+        tasks, scaled = self._spec.task_of(observations), np.empty(raw.shape, np.float32)
+        for task in np.unique(tasks).tolist():
+            scaled[tasks == task] = self.of(task).reward(raw[tasks == task])
+        return scaled
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"task_scales": {task: own.state_dict() for task, own in self._own.items()}}
 

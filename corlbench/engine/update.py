@@ -6,17 +6,21 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import attrs
 import torch
 from torch import Tensor
 
 from corlbench.core.learner import Setup
-from corlbench.engine.batch import Batch
+from corlbench.engine.batch import Batch, row_size
+from corlbench.engine.dropout import SeededDropout
 from corlbench.engine.nets import Nets, Network, State, constant_key, constants_of, flatten
 from corlbench.engine.parts import check_parts
 from corlbench.engine.randomness import seeded_globals
-from corlbench.engine.schedule import Fit, Part, Snapshot, Track
+from corlbench.engine.sampling import draw_noise
+from corlbench.engine.schedule import Fit, Noise, Part, Reach, Snapshot, Track
 from corlbench.engine.strategy import Strategy, StrategyState, defining
 from corlbench.engine.views import MemoryBatch, PartView, Step
+from corlbench.engine.windows import alone, windowed
 from corlbench.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -69,7 +73,12 @@ class Program:
         self.parts = self.fresh_parts(0)
         check_parts(self.parts)
         self.networks = {name: Network(part.module) for name, part in self.parts.items()}
-        self.schedule = tuple(item for owner in self._owners for item in owner.schedule())
+        self.reach, self.acts = algorithm.window, algorithm.acting(self.spec)
+        self.dropout = SeededDropout(part.module for part in self.parts.values())
+        if self.dropout.is_used:
+            self.noise["dropout"] = Noise((), "uniform")
+        own = [_on_prepared_batches(algorithm, item) for item in algorithm.schedule()]
+        self.schedule = (*own, *(item for strategy in self.strategies for item in strategy.schedule()))
         for item in self.schedule:
             names = item.parts if isinstance(item, Fit) else (item.part,)
             for name in names:
@@ -96,6 +105,10 @@ class Program:
 
     def initial_state(self, seed: int) -> State:
         state = {"has_snapshot": torch.zeros(())}
+        if self.acts:
+            tasks = max(1, len(self.spec.tasks))
+            # The highest return and the greatest length so far, in the data's own units.
+            state |= {"aims": torch.zeros(tasks), "records": torch.full((tasks, 2), -torch.inf, dtype=torch.float64)}
         for name, part in self.fresh_parts(seed, "weights").items():
             weights = flatten(part.module)
             state |= {f"{name}/weights": weights} | optimiser_at_rest(name, weights)
@@ -127,8 +140,32 @@ class Program:
 
     def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
         nets = nets or Nets(self.networks, state)
-        role, weights = self.parts[part].role, state[f"{part}/weights"]
-        return PartView(part, role, weights, nets.network(part), nets, step, len(self.spec.tasks))
+        own, weights = self.parts[part], state[f"{part}/weights"]
+        return PartView(part, own.role, weights, nets.network(part), nets, own.inputs_of, step, len(self.spec.tasks))
+
+    def batch(self, rows: Tensor, places: Tensor | None, noise: State) -> Batch:
+        """From table rows. With `places` they are windows; without, nothing is known of their episodes."""
+        if self.reach is None or places is None:
+            return alone(rows, self.spec, self.reach, noise)
+        return windowed(rows, places, self.spec, self.reach, noise)
+
+    def called_by_role(self, name: str, network: Network) -> Network:
+        """A network that declares its inputs, as one that takes its role's. All else that it reads is held fixed."""
+        if (declared := self.parts[name].inputs) is None:
+            return network
+
+        def inputs(observation: Tensor, action: Tensor | None = None) -> tuple[Tensor, ...]:
+            given = [observation] if action is None else [observation, action]
+            rows = torch.cat(given, 1)
+            rows = torch.nn.functional.pad(rows, (0, row_size(self.spec) - rows.shape[1]))
+            noise = self.noise_for(len(rows), rows.device.type, 0)
+            return declared(alone(rows, self.spec, self.reach and Reach(), noise))
+
+        return network.taking(inputs)
+
+    def noise_for(self, rows: int, device: str, *key: int | str) -> State:
+        """For a batch outside an update."""
+        return with_prefix("noise/", draw_noise(self.noise, (rows,), *key, device=device))
 
     def update(self, state: State, inputs: State, phase: Phase, differentiate: Differentiate) -> State:
         changes: State = {}
@@ -140,6 +177,12 @@ class Program:
                 target = now[f"{item.part}/target"]
                 changes[f"{item.part}/target"] = target + item.rate * (now[f"{item.part}/weights"] - target)
         return changes
+
+
+def _on_prepared_batches(algorithm: Algorithm, item: Fit | Track | Snapshot) -> Fit | Track | Snapshot:
+    if not isinstance(item, Fit):
+        return item
+    return attrs.evolve(item, loss=lambda nets, batch: item.loss(nets, algorithm.prepare(batch)))
 
 
 def with_prefix(prefix: str, state: State) -> StrategyState:
@@ -168,9 +211,12 @@ class _FitStep:
         noise = with_prefix("noise/", inputs)
         memory = None
         if "memory_rows" in inputs:
-            remembered = Batch.unpack(inputs["memory_rows"], program.spec, noise)
+            remembered = program.batch(inputs["memory_rows"], inputs.get("memory_places"), noise)
             memory = MemoryBatch(remembered, inputs["has_memory"], lambda p: self._memory_gradients[f"{p}/weights"])
-        self._step = Step(Batch.unpack(inputs["rows"], program.spec, noise, with_prefix("notes/", inputs)), memory)
+        batch = program.batch(inputs["rows"], inputs.get("places"), noise)
+        self._step = Step(attrs.evolve(batch, notes=with_prefix("notes/", inputs)), memory)
+        if program.dropout.is_used:
+            program.dropout.seed(noise["dropout"][0], program.schedule.index(fit))
 
     def changes(self) -> State:
         program, state = self._program, self._state

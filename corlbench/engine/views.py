@@ -23,10 +23,6 @@ _JACOBIAN_ENTRIES = 2**21
 """Per-sample gradients are taken a few rows at a time, to bound their memory."""
 
 
-def inputs_of(role: Role, batch: Batch) -> tuple[Tensor, ...]:
-    return (batch.observation, batch.action) if role == "critic" else (batch.observation,)
-
-
 @attrs.frozen
 class MemoryBatch:
     batch: Batch
@@ -59,6 +55,7 @@ class PartView:
     """All the part's weights as one vector."""
     _network: Network
     _nets: Nets
+    _inputs_of: Callable[[Batch], tuple[Tensor, ...]]
     _step: Step | None = None
     tasks: int = 0
     """How many the learner can be told apart."""
@@ -71,7 +68,7 @@ class PartView:
 
     def __call__(self, batch: Batch, weights: Tensor | None = None) -> Any:
         """The part's output on a batch, under its own weights or the given ones."""
-        inputs = inputs_of(self.role, batch)
+        inputs = self._inputs_of(batch)
         return self._nets.call(self.name, *inputs) if weights is None else self._network(weights, *inputs)
 
     def named(self, vector: Tensor) -> dict[str, Tensor]:
@@ -84,7 +81,7 @@ class PartView:
 
     def activations(self, batch: Batch) -> list[Tensor]:
         """What the units of each of `layers` give on a batch, as [members, rows, units]."""
-        return activations(self._network, self.weights, inputs_of(self.role, batch))
+        return activations(self._network, self.weights, self._inputs_of(batch))
 
     def fisher(self, batch: Batch) -> Tensor:
         """The diagonal Fisher information, from per-sample gradients.
@@ -112,7 +109,7 @@ class PartView:
 
             return of_gradient(torch.func.jacrev(outputs)(self.weights)).sum(0)
 
-        inputs = inputs_of(self.role, batch)
+        inputs = self._inputs_of(batch)
         chunk = max(1, _JACOBIAN_ENTRIES // self.weights.numel())
         chunks = zip(*(column.split(chunk) for column in inputs), strict=True)
         total = torch.zeros_like(self.weights)
@@ -135,10 +132,9 @@ class StageView:
     """Whether its task has come before with other scales, for which the weights from then were made."""
     fresh_weights: Callable[[], Tensor]
     """The part's weights as a new network would have them. They differ from one moment to another."""
-    _spec: Spec
     # Most calls of a strategy need none of these, so they are made on demand.
     _pool: Callable[[], Pool]
-    _rows: Callable[[], Tensor]
+    _sample: Callable[[np.random.Generator, int], Batch]
     _key: tuple[int | str, ...]
 
     @functools.cached_property
@@ -147,9 +143,7 @@ class StageView:
 
     def sample(self, count: int) -> Batch:
         """Rows drawn uniformly from this stage's data, with replacement."""
-        rows = self._rows()
-        chosen = torch.from_numpy(self._random.integers(len(rows), size=count))
-        return Batch.unpack(rows[chosen.to(rows.device)], self._spec)
+        return self._sample(self._random, count)
 
     @functools.cached_property
     def _random(self) -> np.random.Generator:

@@ -55,11 +55,13 @@ def play(
     act: Callable[[Array], Array],
     options: dict[str, Any] | None = None,
     successes: Array | None = None,
+    observe: Callable[[Array], None] | None = None,
 ) -> list[Episodes]:
     """Play one episode in each environment. `act` always gets a row for each, finished or not.
 
     An action that is not finite ends its episode with a NaN reward, and never reaches the simulator. `successes`
-    gets 1 for each episode that reports a success at any step, and 0 for one that reports only failure.
+    gets 1 for each episode that reports a success at any step, and 0 for one that reports only failure. `observe` gets
+    each step's rewards.
     """
     space = envs[0].observation_space
     starts = (env.reset(seed=seed, options=options)[0] for env, seed in zip(envs, seeds, strict=True))
@@ -85,6 +87,8 @@ def play(
             if terminated[index] or truncated or len(actions) >= limit:
                 del running[index]
         observations.append(current)
+        if observe is not None:
+            observe(np.array([paid[-1] for paid in rewards]))
     seen, taken = np.stack(observations, 1), np.stack(actions, 1)
     return [
         Episodes.single(seen[i, : len(paid) + 1], taken[i, : len(paid)], np.array(paid), bool(terminated[i]))
@@ -124,6 +128,9 @@ class Evaluator:
             actions = policy.act(encode(space, observations.reshape(*shape, *observations.shape[1:])))
             return actions.reshape(len(seeds), *actions.shape[2:])
 
-        successes = np.full(len(seeds), np.nan)
-        played = play(self._envs[: len(seeds)], seeds, act, successes=successes)
+        successes, episodic = np.full(len(seeds), np.nan), policy.episodic
+        if episodic:
+            episodic.begin(np.reshape(seeds, shape))
+        observe = (lambda rewards: episodic.observe(rewards.reshape(shape))) if episodic else None
+        played = play(self._envs[: len(seeds)], seeds, act, successes=successes, observe=observe)
         return np.array([[episode.rewards.sum() for episode in played], successes]).reshape(2, *shape)

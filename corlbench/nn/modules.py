@@ -1,6 +1,6 @@
 """Networks for algorithms. Any `torch.nn.Module` can be a part; these add ensembles and bf16."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, zip_longest
 from typing import Literal
 
@@ -21,6 +21,24 @@ def _round_to_bf16(values: Tensor) -> Tensor:
     return values.bfloat16().float()
 
 
+def _in_arithmetic(arithmetic: Arithmetic, product: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    if arithmetic == "bf16":
+        return product(a.bfloat16(), b.bfloat16()).float()
+    if arithmetic == "emulated-bf16":  # bf16 hardware also accumulates in fp32 and rounds once
+        return _round_to_bf16(product(_round_to_bf16(a), _round_to_bf16(b)))
+    return product(a, b)
+
+
+class Linear(nn.Linear):
+    """A hidden layer of any network, which the engine may train in bf16."""
+
+    arithmetic: Arithmetic = "fp32"
+
+    def forward(self, input: Tensor) -> Tensor:
+        product = _in_arithmetic(self.arithmetic, nn.functional.linear, input, self.weight)
+        return product if self.bias is None else product + self.bias
+
+
 class Dense(nn.Module):
     """Independent linear layers, one per member, on activations laid out [members, features, rows].
 
@@ -35,14 +53,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, outputs, 1).uniform_(-bound, bound))
 
     def forward(self, x: Tensor, arithmetic: Arithmetic = "fp32", members: Members = ALL) -> Tensor:
-        weight = self.weight[members]
-        if arithmetic == "bf16":
-            product = self._product(weight.bfloat16(), x.bfloat16()).float()
-        elif arithmetic == "emulated-bf16":  # bf16 hardware also accumulates in fp32 and rounds once
-            product = _round_to_bf16(self._product(_round_to_bf16(weight), _round_to_bf16(x)))
-        else:
-            product = self._product(weight, x)
-        return product + self.bias[members]
+        return _in_arithmetic(arithmetic, self._product, self.weight[members], x) + self.bias[members]
 
     @staticmethod
     def _product(weight: Tensor, x: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class Evaluations:
 
     def __init__(self, job: Job, learner: Learner, state: RunState, loggers: Sequence[Logger], scorers: int) -> None:
         self._job, self._learner, self._state, self._loggers = job, learner, state, loggers
-        self.policy = Policy(job.setup.seeds, learner.act, learner.explore, learner.safe_policy)
+        self.policy = Policy(job.setup.seeds, learner.act, learner.explore, learner.safe_policy, learner.episodic)
         self._scorers = scorers if scorers and not job.setup.spec.on_policy and job.method.player(job.setup) else 0
         self._pool: ScorerPool | None = None
         self._futures: list[Future[Scores | None]] = []

@@ -37,7 +37,8 @@ class Scorer:
     def score(self, stage: int, stage_end: bool, policy_state: dict[str, Any]) -> Scores:
         start, job = time.monotonic(), self._job
         self._player.load_policy_state(policy_state)
-        columns = evaluate(job, Policy(job.setup.seeds, self._player.act), stage, stage_end)
+        policy = Policy(job.setup.seeds, self._player.act, episodic=self._player.episodic)
+        columns = evaluate(job, policy, stage, stage_end)
         return columns, time.monotonic() - start
 
 

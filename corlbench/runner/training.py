@@ -122,7 +122,7 @@ class _Training:
         reviewer = method.player(setup) or method.learner(setup)
         for kept in self._state.kept_policies:
             reviewer.load_policy_state(kept["state"])
-            reviews.append(self._job.stream.review(Policy(self._seeds, reviewer.act)))
+            reviews.append(self._job.stream.review(Policy(self._seeds, reviewer.act, episodic=reviewer.episodic)))
             self._evaluations.log(reviews[-1], kept["stage"], kept["step"], self._state.failures)
             self._tick(0)
         firsts, records = [kept["first_record"] for kept in self._state.kept_policies], {}

@@ -76,19 +76,20 @@ class Buffer:
         """For each held step, whether no held step follows from it."""
         return np.diff(self._held_arrays(position)[1][:, _EPISODE], append=np.inf) > 0
 
-    def trajectories(self, position: int) -> dict[str, Any]:
+    def trajectories(self, position: int) -> tuple[int, int, dict[str, Array]]:
         """As `Memory.declare` takes them. An episode in progress has no return yet, so it counts only alone."""
-        marks, last = self._held_arrays(position)[1], np.flatnonzero(self.ends(position))
-        if len(last) > 1 and self._coming[position, _STEP] > 0:
-            last = last[:-1]
-        numbers = marks[last, _EPISODE].astype(np.int64)
-        return {
-            "first": self.row_of(position, self.oldest[position]),
-            "numbers": numbers,
-            "lengths": np.diff(last, prepend=-1),
+        (raw, marks), last = self._held_arrays(position), np.flatnonzero(self.ends(position))
+        first = np.append(0, last[:-1] + 1)
+        columns = {
+            "numbers": marks[last, _EPISODE].astype(np.int64),
+            "lengths": last + 1 - first,
             "returns": marks[last, _EARNED],
             "whole_lengths": marks[last, _STEP].astype(np.int64) + 1,
+            "first_times": marks[first, _STEP].astype(np.int64),
+            "earned_before": marks[first, _EARNED] - raw[first, -2],
         }
+        counted = max(1, len(last) - int(self._coming[position, _STEP] > 0))
+        return self.row_of(position, self.oldest[position]), counted, columns
 
     def state_dict(self) -> dict[str, Any]:
         held = [list(map(torch.tensor, self._held_arrays(position))) for position in range(len(self.taken))]

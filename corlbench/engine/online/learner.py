@@ -14,6 +14,7 @@ from torch import Tensor
 from corlbench.core.episodes import Array, Rollouts, one_hot_if_discrete
 from corlbench.core.learner import Setup
 from corlbench.core.stream import Online, Stage
+from corlbench.engine.acting import Lanes
 from corlbench.engine.batch import Batch
 from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.feed import BLOCK
@@ -44,6 +45,8 @@ class OnlineLearner(EngineLearner):
         """Set while a stage's buffer is in the memory's table."""
         self._collector: Collector | None = None
         self._saved_collector: dict[str, Any] | None = None
+        self._lanes = self._program.acts and Lanes(self._program.acts, setup.spec)
+        """Those of collecting, which evaluations must not disturb."""
         self._warm_up = algorithm.warm_up
         self._rollout_so_far = 0
 
@@ -66,6 +69,7 @@ class OnlineLearner(EngineLearner):
         online = {
             "buffer": self._buffer.state_dict(),
             "collector": self._collector.state_dict() if self._collector else self._saved_collector,
+            "lanes": self._lanes and self._lanes.state_dict(),
             "counters": [self._warm_up, self._rollout_so_far],
         }
         return super().state_dict() | {"online": online}
@@ -74,12 +78,18 @@ class OnlineLearner(EngineLearner):
         super().load_state_dict(state)
         self._buffer.load_state_dict(state["online"]["buffer"])
         self._saved_collector, self._collector, self._source = state["online"]["collector"], None, None
+        if self._lanes:
+            self._lanes.load_state_dict(state["online"]["lanes"])
         self._warm_up, self._rollout_so_far = state["online"]["counters"]
 
     def _learn_online(self, stage: Stage, online: Online) -> Iterator[int]:
         setup, plan = self._setup, self._plan
         self._open(stage, stage.index, online.steps)
         self._collector = Collector(online, setup.spec, setup.seeds, stage.index, self._saved_collector)
+        if self._lanes and self._saved_collector:
+            self._lanes.keys = self._collector.keys.astype(np.uint64)
+        elif self._lanes:
+            self._lanes.begin(self._collector.keys)
         with contextlib.closing(self._collector):
             while (left := online.steps - self._done_in_stage) > 0:
                 warming_up = self._warm_up - int(self._buffer.taken[0])
@@ -131,14 +141,15 @@ class OnlineLearner(EngineLearner):
         spec, key = self._setup.spec, ("exploring", self._stage, self._done_in_stage)
         shape = (count, 1, 1 if spec.discrete else spec.action_size)
         uniform = np.stack([random_generator(seed, *key).random(shape) for seed in self._setup.seeds], 1)
-        if at_random:
-            scaled = (
-                np.arange(1, spec.action_size + 1) > uniform * spec.action_size if spec.discrete else 2 * uniform - 1
-            )
-            actions = self._scaler.environment_actions(scaled)
-            return collector.collect(lambda _, time: actions[time], count)
-        player, noise = self._current_player(), self._as_noise(uniform)
-        return collector.collect(lambda observations, time: player.explore(observations, noise[time]), count)
+        player, noise, lanes = self._current_player(), self._as_noise(uniform), self._lanes
+        scaled = np.arange(1, spec.action_size + 1) > uniform * spec.action_size if spec.discrete else 2 * uniform - 1
+        random_actions = self._scaler.environment_actions(scaled)
+
+        def act(observations: Array, time: int) -> Array:
+            own = player.explore(observations, noise[time], lanes)  # which keeps its carry up to date
+            return random_actions[time] if at_random else own
+
+        return collector.collect(act, count, lanes)
 
     def _as_noise(self, uniform: Array) -> Array:
         if self._setup.spec.discrete:
@@ -153,6 +164,8 @@ class OnlineLearner(EngineLearner):
         before = buffer.taken.copy()
         self._memory.refresh(np.concatenate([buffer.append(position, own) for position, own in enumerate(collected)]))
         self._done_in_stage += progress
+        for position in range(len(collected)) if self._program.reach else ():
+            self._declare(position)
         if plan.rollout:
             self._rollout_so_far = 0 if is_last else (self._rollout_so_far + progress) % plan.rollout
         if is_first or not self._rollout_so_far:
@@ -171,7 +184,8 @@ class OnlineLearner(EngineLearner):
         algorithm: Any = self._algorithm
         self._source.notes = []
         for position in range(len(self._setup.seeds)):
-            rollout = Batch.unpack(self._stage_rows(position), self._setup.spec)
+            span = self._stage_rows(position)
+            rollout = Batch.unpack(self._memory.table[span.start : span.stop], self._setup.spec)
             is_last = torch.from_numpy(self._buffer.ends(position)).to(self._setup.device)
             with torch.no_grad():
                 notes = algorithm.annotate(self._executor.nets(position), rollout, is_last)
@@ -205,20 +219,21 @@ class OnlineLearner(EngineLearner):
                 pool, diverged = self._pool(position), self.diverged() if diverged is None else diverged
                 rows = pool.lengths[~pool.remembered].sum()
                 self._weights[position] = with_span(weigh(pool, self._setup, diverged), self._buffer, position, rows)
+                self._take_aim([position])
 
     def _declare(self, position: int) -> None:
-        self._memory.declare(position, **self._buffer.trajectories(position))
+        self._memory.declare(position, *self._buffer.trajectories(position))
 
     def _pool(self, position: int) -> Pool:
         if self._source is not None:
             self._declare(position)
         return super()._pool(position)
 
-    def _stage_rows(self, position: int) -> Tensor:
+    def _stage_rows(self, position: int) -> range:
         if self._source is None:
             return super()._stage_rows(position)
         first = self._memory.first_new_row + self._buffer.row_of(position, self._buffer.oldest[position])
-        return self._memory.table[first : first + self._buffer.held[position]]
+        return range(first, first + self._buffer.held[position])
 
     def _stage_length(self) -> int:
         return self._setup.spec.stage_episodes or super()._stage_length()

@@ -11,6 +11,7 @@ import torch
 from corlbench.core.episodes import Array, Rollouts
 from corlbench.core.spaces import as_row, encode
 from corlbench.core.stream import Online, Spec
+from corlbench.engine.acting import Lanes
 from corlbench.engine.batch import RawTransitions
 from corlbench.engine.scaling import action_rows
 from corlbench.envs.rollout import stepper
@@ -53,7 +54,12 @@ class Collector:
             for action in actions:
                 self._current[position] = as_row(self._space, self._steppers[position][0](action)[0])
 
-    def collect(self, act: Callable[[Array, int], Array], count: int) -> list[Steps]:
+    @property
+    def keys(self) -> Array:
+        """Of the episodes in progress, [seeds, 1]."""
+        return np.array([[self._key(position)] for position in range(len(self._seeds))])
+
+    def collect(self, act: Callable[[Array, int], Array], count: int, lanes: Lanes | None) -> list[Steps]:
         """`act` gets observations [seeds, 1, ...] and the step's number among these."""
         current, space, flat = self._current, self._space, isinstance(self._space, gym.spaces.Box)
         seen, following = np.empty((2, count, *current.shape), current.dtype)
@@ -79,6 +85,9 @@ class Collector:
                 self._episodes[position] += 1
                 self._actions[position] = []
                 current[position] = self._reset(position)
+            if lanes:
+                lanes.observe(rewards[time, :, None], actions[:, None])
+                lanes.restart(is_last[time, :, None], self.keys if ended else lanes.keys)
         chosen = action_rows(self._spec, np.concatenate(taken))
         columns = [encode(space, seen), chosen, encode(space, following), chosen, rewards, terminated]
         rows = np.concatenate([column.reshape(*rewards.shape, -1) for column in columns], 2, dtype=np.float64)
@@ -91,6 +100,8 @@ class Collector:
         for env in self._envs:
             env.close()
 
+    def _key(self, position: int) -> int:
+        return derive_seed(self._seeds[position], "online", self._stage, self._episodes[position])
+
     def _reset(self, position: int) -> Array:
-        seed = derive_seed(self._seeds[position], "online", self._stage, self._episodes[position])
-        return as_row(self._space, self._envs[position].reset(seed=seed)[0])
+        return as_row(self._space, self._envs[position].reset(seed=self._key(position))[0])

@@ -4,8 +4,10 @@ import corlbench as cb
 from corlbench_builtin.algorithms.awac import AWAC
 from corlbench_builtin.algorithms.bc import BC
 from corlbench_builtin.algorithms.cql import CQL
+from corlbench_builtin.algorithms.dt import DecisionTransformer
 from corlbench_builtin.algorithms.edac import EDAC
 from corlbench_builtin.algorithms.eiql import EIQL
+from corlbench_builtin.algorithms.fql import FQL
 from corlbench_builtin.algorithms.iql import IQL
 from corlbench_builtin.algorithms.ppo import PPO
 from corlbench_builtin.algorithms.rebrac import ReBRAC
@@ -27,6 +29,8 @@ def corlbench_algorithms() -> dict[str, type[cb.Method]]:
         "edac": EDAC,
         "awac": AWAC,
         "rebrac": ReBRAC,
+        "fql": FQL,
+        "dt": DecisionTransformer,
         "sac": SAC,
         "ppo": PPO,
         "rlpd": RLPD,

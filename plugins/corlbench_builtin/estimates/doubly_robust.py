@@ -75,8 +75,7 @@ class DoublyRobust(Estimator):
         return ""
 
     def estimate(self, policy: cb.Policy) -> list[Estimate]:
-        held = self.evidence.held
-        return [self._of_actions(chosen) for chosen in actions_of(policy, held.observations[held.observation_of_step])]
+        return [self._of_actions(chosen) for chosen in actions_of(policy, self.evidence.held)]
 
     def _of_actions(self, chosen: cb.Array) -> Estimate:
         evidence, held = self.evidence, self.evidence.held

@@ -14,7 +14,7 @@ import corlbench as cb
 
 _MOST_HELD, _MOST_FITTED = 200_000, 300_000
 """Transitions. Beyond these, episodes are left out evenly, so that scoring a policy has a bounded cost."""
-_CHUNK = 8192
+_CHUNK, _LEAST_LANES = 8192, 16
 
 
 def held_out(episodes: cb.Episodes, share: float) -> cb.Array:
@@ -125,14 +125,29 @@ def steps_paid(episodes: cb.Episodes) -> cb.Array:
     return episodes.lengths + (0 if episodes.trailing_rewards is None else ~episodes.terminated)
 
 
-def actions_of(policy: cb.Policy, observations: cb.Array) -> cb.Array:
-    """[seeds, rows, ...]. A learner prepares each shape of input once, so every call has the same one."""
-    size = min(_CHUNK, len(observations))
-    chunks = []
-    for start in range(0, len(observations), size):
-        rows = np.arange(start, start + size) % len(observations)
-        chunks.append(policy.act(np.stack([observations[rows]] * len(policy.seeds))))
-    return np.concatenate(chunks, 1)[:, : len(observations)]
+def actions_of(policy: cb.Policy, log: cb.Episodes) -> cb.Array:
+    """At each logged step, as [seeds, steps, ...]. A policy that remembers is told what the log did and earned."""
+    episodic, seeds = policy.episodic, len(policy.seeds)
+    in_order = episodic is not None and episodic.remembers
+    starts, lengths = (
+        (log.starts, log.lengths) if in_order else (np.arange(log.transitions), np.ones(log.transitions, int))
+    )
+    order, seen = np.argsort(-lengths, kind="stable"), log.observations[log.observation_of_step]
+    size, actions = min(len(order), max(_LEAST_LANES, _CHUNK // lengths.max())), None
+    for first in range(0, len(order), size):
+        # A learner prepares each shape of input once, so every call has the same one.
+        lanes = order[np.arange(first, first + size).clip(max=len(order) - 1)]
+        if episodic:
+            episodic.begin(np.stack([lanes] * seeds))
+        for time in range(lengths[lanes[0]]):
+            steps, is_real = starts[lanes] + np.minimum(time, lengths[lanes] - 1), time < lengths[lanes]
+            chosen = policy.act(np.stack([seen[steps]] * seeds))
+            actions = np.empty((seeds, len(seen), *chosen.shape[2:]), chosen.dtype) if actions is None else actions
+            actions[:, steps[is_real]] = chosen[:, is_real]
+            if episodic:
+                episodic.observe(np.stack([log.rewards[steps]] * seeds), np.stack([log.actions[steps]] * seeds))
+    assert actions is not None
+    return actions
 
 
 def _thinned(episodes: cb.Episodes, mask: cb.Array, most: int) -> cb.Array:

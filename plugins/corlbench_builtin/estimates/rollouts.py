@@ -84,7 +84,8 @@ class ModelRollouts(Estimator):
             return evidence.action_features(actions.reshape(-1, *actions.shape[2:])).unflatten(0, states.shape[:2])
 
         starts = self._starts(np.arange(len(evidence.held)))
-        played = self._play(self._dynamics, act, len(policy.seeds), starts, test["usual_disagreement"].item())
+        usual = test["usual_disagreement"].item()
+        played = self._play(self._dynamics, act, len(policy.seeds), starts, usual, policy.episodic)
         by_return, estimates = np.argsort(test["predicted"]), []
         for returns, coverage in zip(played.returns, played.coverage, strict=True):
             value, of_members = returns.mean(), returns.mean(1).std(ddof=1)
@@ -139,7 +140,15 @@ class ModelRollouts(Estimator):
         count = int(np.clip(_STEPS // self.evidence.horizon, _LEAST_STARTS, _MOST_STARTS))
         return episodes[evenly_by_return(self.evidence.held.returns[episodes], count)]
 
-    def _play(self, dynamics: Dynamics, act: Act, policies: int, starts: cb.Array, usual: float) -> _Played:
+    def _play(
+        self,
+        dynamics: Dynamics,
+        act: Act,
+        policies: int,
+        starts: cb.Array,
+        usual: float,
+        episodic: cb.Episodic | None = None,
+    ) -> _Played:
         """Every policy and member meets the same starts and the same noise. Tensors are [members, policies, starts]."""
         evidence, held = self.evidence, self.evidence.held
         first = evidence.states(held.observations[held.starts[starts] + starts])
@@ -149,6 +158,8 @@ class ModelRollouts(Estimator):
         alive = torch.ones(states.shape[:3], dtype=torch.float64)
         returns, checked, covered = torch.zeros_like(alive), torch.zeros(policies), torch.zeros(policies)
         generator = torch.Generator().manual_seed(0)
+        if episodic:
+            episodic.begin(np.tile(np.arange(MEMBERS * len(starts)), (policies, 1)))
         for step in range(evidence.horizon):
             by_policy = act(states.transpose(0, 1).flatten(1, 2))
             actions = by_policy.unflatten(1, (MEMBERS, -1)).transpose(0, 1)
@@ -158,6 +169,8 @@ class ModelRollouts(Estimator):
                 checked += weights.sum(1)
                 covered += (weights * self._is_familiar(dynamics, states[member], actions[member], usual)).sum(1)
             states, rewards, ends = dynamics.step(states, actions, torch.randn(first.shape, generator=generator))
+            if episodic:
+                episodic.observe(rewards.transpose(0, 1).flatten(1).numpy())
             returns += alive * rewards
             alive *= (1 - ends) * (step + 1 < allowed)
             alive[alive < 1e-4] = 0

@@ -21,7 +21,7 @@ class Scoring:
         evidence, held = self.estimator.evidence, self.estimator.evidence.held
         columns = self.estimator.columns(policy)
         if held.log_probs is not None:
-            chosen = actions_of(policy, held.observations[held.observation_of_step])
+            chosen = actions_of(policy, held)
             estimates, sizes = np.transpose([importance_sampling(evidence, own) for own in chosen])
             columns |= {"wis": np.where(np.isnan(columns["estimate"]), np.nan, estimates), "ess": sizes}
         return columns

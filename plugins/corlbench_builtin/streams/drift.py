@@ -77,7 +77,8 @@ class DriftStream(cb.Stream):
     def stage(self, index: int, policy: cb.Policy) -> cb.Stage:
         assert policy.explore is not None
         uniform = self.world.randomness(policy.seeds, index - 1, "play")
-        return cb.Stage(index, self.world.play(policy.explore, policy.seeds, index - 1, uniform), survey=self._survey)
+        played = self.world.play(policy.explore, policy.seeds, index - 1, uniform, policy.episodic)
+        return cb.Stage(index, played, survey=self._survey)
 
     def _survey(self) -> cb.Episodes:
         world, seeds, space = self.world, (_SURVEY_SEED,), self.world.action_space
@@ -100,7 +101,7 @@ class DriftStream(cb.Stream):
         world, seeds = self.world, policy.seeds
 
         def returns(explore: cb.Explore, uniform: cb.Array) -> cb.Array:
-            return world.play(explore, seeds, index, uniform).rewards.sum(2)
+            return world.play(explore, seeds, index, uniform, policy.episodic).rewards.sum(2)
 
         scored = {"return": returns(policy.explore, world.randomness(seeds, index, "score", episodes))}
         if world.has_oracle:

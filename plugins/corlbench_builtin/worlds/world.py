@@ -57,8 +57,17 @@ class World(abc.ABC):
         block, within = divmod(episode, max(1, _BLOCK_NUMBERS // int(np.prod(shape))))
         return _block(seeds, purpose, block, shape)[:, within]
 
-    def play(self, explore: cb.Explore, seeds: tuple[int, ...], episode: int, uniform: cb.Array) -> cb.Rollouts:
+    def play(
+        self,
+        explore: cb.Explore,
+        seeds: tuple[int, ...],
+        episode: int,
+        uniform: cb.Array,
+        episodic: cb.Episodic | None = None,
+    ) -> cb.Rollouts:
         shape = uniform.shape[:2]
+        if episodic:
+            episodic.begin((uniform[:, :, 0, 0] * 2**53).astype(np.int64))
         lanes = Lanes(np.repeat(seeds, shape[1]), np.full(shape, episode).ravel())
         uniform = uniform.reshape(-1, *uniform.shape[2:])
         observations, alive = self.start(lanes, uniform[:, 0, 0]), np.ones(len(uniform), bool)
@@ -69,6 +78,8 @@ class World(abc.ABC):
             chosen = explore(observations.reshape(shape + observations.shape[1:]), draws.reshape(*shape, -1))
             actions, log_probs = (values.reshape(-1, *values.shape[2:]) for values in chosen)
             following, rewards, ended = self.step(lanes, observations, actions, noise)
+            if episodic:
+                episodic.observe(rewards.reshape(shape))
             step = (observations, actions, rewards, log_probs, alive)
             columns = columns or [np.zeros((len(alive), self.horizon, *v.shape[1:]), v.dtype) for v in step]
             for column, values in zip(columns, step, strict=True):

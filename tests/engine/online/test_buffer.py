@@ -38,7 +38,8 @@ def test_it_holds_the_latest_steps_with_their_episodes(rounds, capacity):
 
     episodes = [e for e in np.split(np.arange(len(flags)), np.flatnonzero(flags) + 1) if len(e) and e[-1] >= steps[0]]
     counted = episodes if flags[-1] or len(episodes) == 1 else episodes[:-1]
-    found = buffer.trajectories(1)
+    _, count, columns = buffer.trajectories(1)
+    found = {name: column[:count] for name, column in columns.items()}
     assert found["returns"].tolist() == [episode.sum() for episode in counted]
     assert found["lengths"].tolist() == [(episode >= steps[0]).sum() for episode in counted]
     assert found["whole_lengths"].tolist() == list(map(len, counted))

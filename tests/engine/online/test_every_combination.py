@@ -11,7 +11,7 @@ PAIRS = [
     (name, strategy)
     for name in ALGORITHMS
     for strategy in STRATEGIES
-    if strategy == "naive" or name in ("sac", "ppo") or os.environ.get("CORLBENCH_TEST_EVERY_PAIR")
+    if strategy == "naive" or name in ("sac", "ppo", "fql", "dt") or os.environ.get("CORLBENCH_TEST_EVERY_PAIR")
 ]
 
 
@@ -28,7 +28,12 @@ def test_what_is_not_refused_runs(name, strategy):
         learner, stream = method.learner(setup), stream_of(kind)
         stream.prepare(lambda *_: None)
         for index in range(1, len(stream) + 1):
-            list(learner.learn(stream.stage(index, cb.Policy((0,), learner.act, learner.explore))) or ())
+            list(
+                learner.learn(
+                    stream.stage(index, cb.Policy((0,), learner.act, learner.explore, None, learner.episodic))
+                )
+                or ()
+            )
         assert not learner.diverged(), kind
         if isinstance(method, cb.Algorithm):
             assert learner.state_dict()["tensors"]["actor/variance"].any(), kind

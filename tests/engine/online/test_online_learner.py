@@ -66,7 +66,7 @@ def trained(job, seeds=(0, 1), mode="stacked", restarting=False, watch=lambda le
         return new
 
     for index in range(1, len(job.stream) + 1):
-        stage = job.stream.stage(index, cb.Policy(seeds, learner.act, learner.explore))
+        stage = job.stream.stage(index, cb.Policy(seeds, learner.act, learner.explore, episodic=learner.episodic))
         progress = iter(learner.learn(stage) or ())
         while next(progress, None) is not None:
             learner = taken_over(learner)
@@ -89,6 +89,9 @@ ROWS = [
     ("rlpd", "redo", "logs first"),
     ("td3bc", "return-weighted", "logs first"),
     ("iql", "packnet", "tasks"),
+    ("dt", "replay", "logs first"),
+    ("fql", "lwf", "online"),
+    ("dt", "naive", "drift"),
     ("sac", "replay", "drift"),
     ("ppo", "continual-backprop", "drift"),
 ]
