@@ -19,7 +19,7 @@ from corlbench.data.logs.encoding import Encoding
 from corlbench.deploy.inputs import Inputs
 from corlbench.deploy.module import PolicyModule
 from corlbench.deploy.policy import InPlay, TrainedPolicy
-from corlbench.engine.acting import Lanes
+from corlbench.engine.acting import lanes_for
 from corlbench.engine.algorithm import Algorithm
 from corlbench.engine.executor import of_seed
 from corlbench.engine.player import weights_of_task
@@ -68,9 +68,11 @@ def load_policy(
             program = Program(method, Setup(spec=trained_on, seeds=(), strategies=adapters))
             scaler = scaler_class(trained_on).from_state(trained_on, state).of(number)
             module = PolicyModule(program, spec, encoding, scaler, tensors | weights_of_task(tensors, number), ids)
-            lanes = program.acts and Lanes(program.acts, trained_on)
+            lanes = lanes_for(method, trained_on)
             by_module = functools.partial(module.on_rows, lanes=lanes)
-            return TrainedPolicy(row.label, seed, spec, encoding, by_module, module, lanes and InPlay(lanes, 1))
+            return TrainedPolicy(
+                row.label, seed, spec, encoding, by_module, module, InPlay(lanes, 1) if lanes else None
+            )
     budget, scaling = build(Budget, row.facts.identity["budget"]), build(Scaling, row.facts.identity["scaling"])
     learner = method.learner(
         Setup(spec=trained_on, seeds=stack, stages=row.facts.stages, budget=budget, scaling=scaling)
@@ -84,7 +86,13 @@ def load_policy(
         return encoding.decode(np.asarray(learner.act(np.stack([rows] * len(stack))))[stack.index(seed)], np)
 
     return TrainedPolicy(
-        row.label, seed, spec, encoding, by_learner, None, learner.episodic and InPlay(learner.episodic, len(stack))
+        row.label,
+        seed,
+        spec,
+        encoding,
+        by_learner,
+        None,
+        InPlay(learner.episodic, len(stack)) if learner.episodic else None,
     )
 
 

@@ -97,7 +97,7 @@ class Lanes:
         """A hash of the key and the step (SplitMix64), since a generator for each lane would cost more than acting."""
         size = self._acting.noise
         counters = self.kept[..., :1].astype(np.uint64) * np.uint64(size) + np.arange(1, size + 1, dtype=np.uint64)
-        mixed = self.keys[..., None] + counters * np.uint64(0x9E3779B97F4A7C15)
+        mixed: Array = self.keys[..., None] + counters * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
         uniform = (((mixed ^ mixed >> np.uint64(31)) >> np.uint64(12)) + 0.5) / 2**52
@@ -110,3 +110,8 @@ class Lanes:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.kept, self.rewards = state["kept"].numpy(), state["rewards"].numpy()
         self.actions = None if state["actions"] is None else state["actions"].numpy()
+
+
+def lanes_for(algorithm: Algorithm, spec: Spec) -> Lanes | None:
+    acting = algorithm.acting(spec)
+    return None if acting is None else Lanes(acting, spec)

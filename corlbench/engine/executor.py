@@ -53,7 +53,7 @@ class Executor:
         self.updates = 0
         self.mode = setup.mode
         self.fell_back_to: Mode | None = None
-        self._seeds = setup.seeds
+        self._seeds, self.width = setup.seeds, len(setup.seeds)
         initial = [program.initial_state(seed) for seed in setup.seeds]
         self.state = {key: torch.stack([one[key] for one in initial]).to(setup.device) for key in initial[0]}
         for part in program.parts.values():

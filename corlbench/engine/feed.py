@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+import numpy as np
 import torch
 
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Setup
-from corlbench.engine.batch import row_size
+from corlbench.engine.batch import Batch, row_size
 from corlbench.engine.memory import Memory
 from corlbench.engine.nets import State
 from corlbench.engine.sampling import draw_noise
@@ -46,7 +47,7 @@ def input_buffers(program: Program, setup: Setup) -> State:
 class Feed:
     def __init__(self, program: Program, setup: Setup, memory: Memory) -> None:
         self.inputs = input_buffers(program, setup)
-        self._setup, self._memory = setup, memory
+        self._program, self._setup, self._memory = program, setup, memory
         self._batch_size, self._noise, self._reach = program.algorithm.batch_size, program.noise, program.reach
 
     def open_stage(self) -> None:
@@ -79,6 +80,16 @@ class Feed:
             for buffer, values in copies:
                 buffer.copy_(values[update])
             yield
+
+    def sample(self, position: int, span: range, random: np.random.Generator, count: int) -> Batch:
+        """A batch for use outside an update, drawn evenly from these of the table's rows."""
+        device, rows, places = self._setup.device, span.start + random.integers(len(span), size=count), None
+        if self._reach:
+            places = self._memory.places(position, rows)
+            rows = rows_around(rows, places, self._reach)
+        noise = self._program.noise_for(count, device, int(random.spawn(1)[0].integers(2**62)))
+        table = self._memory.table[torch.from_numpy(rows).to(device)]
+        return self._program.batch(table, None if places is None else torch.from_numpy(places).to(device), noise)
 
     def _draw(self, source: Source, position: int, moment: int, block: int, shape: tuple[int, int]) -> State:
         seed, drawn = self._setup.seeds[position], source.choose(position, moment, block, shape)

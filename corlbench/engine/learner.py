@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from corlbench.core.episodes import Array, Episodes
 from corlbench.core.learner import Budget, Learner, Mode, Setup
 from corlbench.core.stream import Stage
-from corlbench.engine.batch import Batch, RawTransitions, raw_rows, scaled_table
-from corlbench.engine.diagnostics import diagnose
-from corlbench.engine.executor import Executor, assign, of_seed
+from corlbench.engine import measuring
+from corlbench.engine.batch import Batch, raw_rows
+from corlbench.engine.carrying import carry_over, copies_of_weights, take_aim
+from corlbench.engine.executor import Executor, assign
 from corlbench.engine.feed import BLOCK, Feed, Source
 from corlbench.engine.interludes import Interludes
 from corlbench.engine.memory import Memory
@@ -23,19 +23,18 @@ from corlbench.engine.nets import State, flatten
 from corlbench.engine.player import EnginePlayer
 from corlbench.engine.pool import Pool
 from corlbench.engine.rescaling import Rescaling
-from corlbench.engine.schedule import Role, Snapshot
+from corlbench.engine.schedule import Snapshot
 from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
 from corlbench.engine.views import StageView
 from corlbench.engine.weighing import DatasetSource, Weights, checked, restored, saved, weigh
-from corlbench.engine.windows import rows_around
 from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
-PROBE_ROWS, _RECENT_ROWS = 2048, 512
+_RECENT_ROWS = 512
 
 
 class EngineLearner(Learner):
@@ -47,7 +46,7 @@ class EngineLearner(Learner):
         self._executor = Executor(self._program, setup, self._feed.inputs)
         self._interludes = [Interludes(self._executor, setup, position) for position in range(len(setup.seeds))]
         self._scaler = scaler_class(setup.spec)(setup.spec, setup.scaling, algorithm.reward_centre)
-        self._copies = self._copies_of_weights()
+        self._copies = copies_of_weights(self._executor)
         self._stage, self._done_in_stage = 0, 0
         self._stages, self._memory_budget = setup.stages, setup.budget
         self._weights: list[Weights] = []
@@ -113,29 +112,18 @@ class EngineLearner(Learner):
         return [seed for seed, healthy in zip(self._setup.seeds, finite, strict=True) if not healthy]
 
     def measurements(self, probe: Stage | None) -> Mapping[str, Array]:
-        measured = {"memory_transitions": self._transitions_held()}
+        executor, held = self._executor, self._transitions_held()
+        measured = {"memory_transitions": held}
         if probe is not None:
-            rows = self._probe_rows(probe)
-            reward = self._scaler.of(probe.task).reward
-            columns: dict[str, Role] = {"probe_q": "critic", "probe_v": "value"}
-            for column, role in columns.items():
-                if any(part.role == role for part in self._program.parts.values()):
-                    means = [self._estimate(role, i, rows).mean().item() for i in range(len(self._setup.seeds))]
-                    measured[column] = reward.unit * means + reward.origin * self._horizon
-        return measured | self._sizes()
+            rows = measuring.probe_rows(probe, self._setup, self._scaler)
+            measured |= measuring.probed(executor, rows, self._scaler.of(probe.task).reward)
+        return measured | measuring.sizes(executor, held * self._memory.table.shape[1] * self._memory.table.itemsize)
 
     def diagnostics(self, probe: Stage | None) -> Mapping[str, Array]:
         if probe is None:
-            return diagnose(self._executor, self._recent_batches())
-        return diagnose(self._executor, [self._lone_batch(self._probe_rows(probe))] * len(self._interludes))
-
-    def _lone_batch(self, rows: Tensor) -> Batch:
-        return self._program.batch(rows, None, self._program.noise_for(len(rows), self._setup.device, 0))
-
-    def _probe_rows(self, probe: Stage) -> Tensor:
-        every = RawTransitions(probe.survey() if probe.survey else _shared_episodes(probe), self._setup.spec)
-        raw = every[np.arange(0, len(every), -(-len(every) // PROBE_ROWS))]
-        return scaled_table([raw], self._setup.spec, self._scaler).to(self._setup.device)
+            return measuring.diagnose(self._executor, self._recent_batches())
+        batch = self._program.lone_batch(measuring.probe_rows(probe, self._setup, self._scaler))
+        return measuring.diagnose(self._executor, [batch] * self._executor.width)
 
     def _recent_batches(self) -> list[Batch]:
         if not self._within_stage:
@@ -177,42 +165,14 @@ class EngineLearner(Learner):
                     tensors[key][:, self._tasks[-1]] = tensors[f"{part}/weights"]
         return {"tensors": tensors, **self._scaler.state_dict()}
 
-    @property
-    def _horizon(self) -> float:
-        """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""
-        discount = getattr(self._program.algorithm, "discount", 1)
-        return 1 / (1 - discount) if discount < 1 else 0.0
-
-    def _sizes(self) -> dict[str, Array]:
-        """The algorithm's trained weights, and the bytes that are kept of the past besides."""
-        weights, kept = 0, 0
-        for key, value in self._executor.state.items():
-            part, _, slot = key.partition("/")
-            if slot == "weights" and part not in self._program.strategies_parts:
-                weights += value[0].numel()
-            elif slot.startswith(("weights", "snapshot", "strategy")):
-                kept += value[0].nbytes
-        rows = self._transitions_held() * self._memory.table.shape[1] * self._memory.table.itemsize
-        return {"weights": np.full(len(rows), weights), "stored_bytes": kept + rows}
-
     def _transitions_held(self) -> Array:
         return self._memory.transitions(made_up=False)
 
     def _draw_block(self, source: Source, updates: int) -> State | None:
         left = updates - self._done_in_stage
-        return (
-            self._feed.draw(source, self._stage, self._done_in_stage // BLOCK, min(BLOCK, left)) if left > 0 else None
-        )
-
-    def _copies_of_weights(self) -> set[str]:
-        """The keys of the strategies' tensors that now equal their part's weights."""
-        state = self._executor.state
-        return {
-            key
-            for name in self._program.parts
-            for key, value in state.items()
-            if key.startswith(f"{name}/strategy") and _same(value, state[f"{name}/weights"])
-        }
+        if left <= 0:
+            return None
+        return self._feed.draw(source, self._stage, self._done_in_stage // BLOCK, min(BLOCK, left))
 
     def _rescale(self, episodes: Episodes, task: int) -> None:
         """Widen the scales to cover a new stage, and carry the networks over to them."""
@@ -223,25 +183,12 @@ class EngineLearner(Learner):
         if self._setup.spec.tasks:  # rewriting the weights for one task would spoil them for the others
             self._rescaled = not (is_new_task or old.of(task).observation.equals(self._scaler.of(task).observation))
             return
-        self._copies |= self._copies_of_weights()
+        self._copies |= copies_of_weights(self._executor)
+        rescaling = Rescaling(old, self._scaler, self._program.horizon, self._setup.device)
+        carry_over(self._executor, rescaling, self._copies, [own.position for own in self._healthy()])
         # Nothing says where a network reads the rewards of earlier steps, so those cannot be carried over.
-        self._rescaled = bool(self._program.acts and self._program.acts.carry) and not old.reward.equals(
-            self._scaler.reward
-        )
-        rescaling, diverged = Rescaling(old, self._scaler, self._horizon, self._setup.device), self.diverged()
-        for position, seed in enumerate(self._setup.seeds):
-            state, nets = of_seed(self._executor.state, position), self._executor.nets(position)
-            for name, part in self._program.parts.items():
-                if seed not in diverged and rescaling.affects(part.role):
-                    network = self._program.called_by_role(name, nets.network(name))
-                    training = {f"{name}/weights", f"{name}/target"}
-                    kept = {f"{name}/snapshot", *(key for key in self._copies if key.startswith(f"{name}/"))}
-                    for key in (training | kept) & state.keys():
-                        state[key].copy_(rescaling.carry(network, part.role, state[key], key in training))
-                    # Adam's averages are of gradients in the old units. Its count of steps stays, so that it takes
-                    # the long first steps that it would take on meeting wider data under fixed scales.
-                    state[f"{name}/momentum"].zero_()
-                    state[f"{name}/variance"].zero_()
+        if self.episodic and self.episodic.remembers:
+            self._rescaled = not old.reward.equals(self._scaler.reward)
 
     def _move_to(self, task: int, episodes: Episodes | None) -> None:
         """Leave the last stage for one of this task, whose scales must cover the episodes."""
@@ -278,11 +225,9 @@ class EngineLearner(Learner):
             seed.begin_stage(functools.partial(self._stage_view, seed, "start of stage"))
 
     def _revise(self, moment: str | None = None) -> None:
-        if defining("revise", self._setup.strategies):
-            for seed in self._healthy():
-                seed.revise(
-                    functools.partial(self._stage_view, seed, moment or f"update {self._done_in_stage} of stage")
-                )
+        moment = moment or f"update {self._done_in_stage} of stage"
+        for seed in self._healthy() if defining("revise", self._setup.strategies) else ():
+            seed.revise(functools.partial(self._stage_view, seed, moment))
 
     def _end_stage(self) -> None:
         self._revise()
@@ -323,28 +268,12 @@ class EngineLearner(Learner):
         return self._memory.stage_rows(position)
 
     def _sample(self, position: int, random: np.random.Generator, count: int) -> Batch:
-        program, device, span = self._program, self._setup.device, self._stage_rows(position)
-        rows, places = span.start + random.integers(len(span), size=count), None
-        if program.reach:
-            places = torch.from_numpy(self._memory.places(position, rows))
-            rows = rows_around(rows, places.numpy(), program.reach)
-        noise = program.noise_for(count, device, int(random.spawn(1)[0].integers(2**62)))
-        table = self._memory.table[torch.from_numpy(rows).to(device)]
-        return program.batch(table, None if places is None else places.to(device), noise)
+        return self._feed.sample(position, self._stage_rows(position), random, count)
 
-    def _take_aim(self, positions: Sequence[int] | None = None) -> None:
-        """Put the return that the algorithm aims at into the present units."""
-        acting, state, spec = self._program.acts, self._executor.state, self._setup.spec
-        if acting is None or acting.aim is None:
-            return
-        task = self._tasks[-1] if spec.tasks else 0
-        scale = self._scaler.of(task).reward
-        for position in range(len(self._interludes)) if positions is None else positions:
-            pool, record = self._pool(position), state["records"][position, task]
-            seen = [pool.returns[~pool.remembered].max(), pool.lengths[~pool.remembered].max()]
-            record.copy_(torch.maximum(record, record.new_tensor(seen)))
-            aim = record[0] if acting.aim == "best" else acting.aim
-            state["aims"][position, task] = (aim - record[1] * scale.origin.item()) * scale.factor.item()
+    def _take_aim(self, *positions: int) -> None:
+        if self._program.acts and self._program.acts.aim is not None:
+            for position in positions or range(self._executor.width):
+                take_aim(self._executor, position, self._pool(position), self._scaler)
 
     def _priorities(self, pool: Pool) -> Array:
         choosers = defining("priorities", self._setup.strategies)
@@ -354,21 +283,8 @@ class EngineLearner(Learner):
 
     def _pool(self, position: int) -> Pool:
         has_q = any(part.role == "critic" for part in self._program.parts.values())
-        return self._memory.pool(position, functools.partial(self._estimate, "critic", position) if has_q else None)
-
-    def _estimate(self, role: Role, position: int, rows: Tensor) -> Tensor:
-        """Q or V for each row, averaged over an ensemble's members."""
-        name = next(name for name, part in self._program.parts.items() if part.role == role)
-        with torch.no_grad():
-            values = self._executor.nets(position).call(
-                name, *self._program.parts[name].inputs_of(self._lone_batch(rows))
-            )
-        return values.reshape(-1, len(rows)).mean(0)
-
-
-def _same(first: Tensor, second: Tensor) -> bool:
-    """Whether they are equal for any seed. Weights that are all 0 cannot be told from other zeros."""
-    return first.shape == second.shape and not first.is_meta and bool(((first == second).all(1) & second.any(1)).any())
+        q = functools.partial(measuring.values, self._executor, "critic", position)
+        return self._memory.pool(position, q if has_q else None)
 
 
 def _shared_episodes(stage: Stage) -> Episodes:

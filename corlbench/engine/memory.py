@@ -53,7 +53,9 @@ class Memory:
 
     def places(self, position: int, rows: Array) -> Array:
         """Of a seed's rows in the table, as `windows` describes them."""
-        own = {name: np.append(self._kept[position][name], self._current[position][name]) for name in self._COLUMNS}
+        own: dict[str, Array] = {
+            name: np.append(self._kept[position][name], self._current[position][name]) for name in self._COLUMNS
+        }
         if self._earned is None:
             rewards = Batch.unpack(self.table, self._spec).reward
             self._earned = np.append(0, np.zeros(len(rewards)) if rewards.is_meta else rewards.cpu().double().cumsum(0))

@@ -14,7 +14,7 @@ from torch import Tensor
 from corlbench.core.episodes import Array
 from corlbench.core.learner import Setup
 from corlbench.core.stream import Episodic
-from corlbench.engine.acting import Lanes, act_in_episode
+from corlbench.engine.acting import Lanes, act_in_episode, lanes_for
 from corlbench.engine.backend.graphs import take_views, trace
 from corlbench.engine.backend.lowering import in_numpy
 from corlbench.engine.executor import assign, of_seed
@@ -47,8 +47,7 @@ class EnginePlayer:
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self._algorithm, self._setup = algorithm, setup
         self._networks = Program(algorithm, setup).resting_networks("cpu")
-        acting = algorithm.acting(setup.spec)
-        self._lanes = acting and Lanes(acting, setup.spec)
+        self._lanes = lanes_for(algorithm, setup.spec)
         self.episodic: Episodic | None = self._lanes
         self._state: State = {}
         self._policies: dict[tuple[object, ...], Callable[..., Array]] = {}

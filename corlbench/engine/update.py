@@ -96,6 +96,12 @@ class Program:
                 self.strategies_parts.add(name)
             return parts
 
+    @property
+    def horizon(self) -> float:
+        """What a reward of 1 at every step is worth, or 0 where the algorithm does not say."""
+        discount = getattr(self.algorithm, "discount", 1)
+        return 1 / (1 - discount) if discount < 1 else 0.0
+
     def acts_with(self, part: str) -> bool:
         return part == "actor" if self.algorithm.acts_by_actor_alone else part not in self.strategies_parts
 
@@ -148,6 +154,10 @@ class Program:
         if self.reach is None or places is None:
             return alone(rows, self.spec, self.reach, noise)
         return windowed(rows, places, self.spec, self.reach, noise)
+
+    def lone_batch(self, rows: Tensor) -> Batch:
+        """For measuring on, with the same noise each time."""
+        return self.batch(rows, None, self.noise_for(len(rows), rows.device.type, 0))
 
     def called_by_role(self, name: str, network: Network) -> Network:
         """A network that declares its inputs, as one that takes its role's. All else that it reads is held fixed."""

@@ -16,7 +16,7 @@ from corlbench.engine.backend.hardware import one_core
 from corlbench.plugin.registry import Registry
 from corlbench.testing import others, training
 from corlbench.testing.blame import place_in_plugin
-from corlbench.testing.training import Nonconformance, Subject
+from corlbench.testing.subject import Nonconformance, Subject
 from corlbench.util.errors import InputError, summary, unknown
 
 __all__ = ["Check", "Nonconformance", "checks"]
@@ -59,7 +59,7 @@ def checks(plugin: object) -> list[Check]:
 def _tests(registry: Registry, kind: str, name: str) -> Iterator[tuple[str, Callable[[], None]]]:
     if kind in ("algorithm", "strategy"):
         subject = Subject(registry, kind, name)
-        claims = training.CLAIMS | (training.STRATEGY_CLAIMS if kind == "strategy" else {})
+        claims = training.CLAIMS | (training.STRATEGY_CLAIMS if kind == "strategy" else training.ALGORITHM_CLAIMS)
         yield from ((claim, functools.partial(test, subject)) for claim, test in claims.items())
     else:
         claim, test = others.CLAIMS.get(kind, ("it is registered", others.is_registered))

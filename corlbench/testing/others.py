@@ -9,7 +9,7 @@ import pandas as pd
 from corlbench.plugin.registry import Registry
 from corlbench.runner.plan.jobs import Plan
 from corlbench.scenario.loading import load
-from corlbench.testing.training import Nonconformance
+from corlbench.testing.subject import Nonconformance
 
 
 def is_registered(registry: Registry, name: str) -> None:

@@ -2,19 +2,17 @@
 
 import argparse
 import functools
-import os
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 from remote import Remote
-from workload import ENV, PRECISION, alternately, matmul_rate, pin_to_one_core
+from workload import ENV, PRECISION, alternately, matmul_rate, peers_environment, pin_to_one_core
 
 import corlbench as cb
 from corlbench.api import make_plan
 from corlbench.report.analysis.intervals import mean_interval
-from corlbench.runner.processes import WORKER_ENV
 
 CASES = {
     "sac Pendulum-v1": (8_000, {"learning_rate": 1e-3}),
@@ -26,8 +24,7 @@ CASES = {
 
 
 def peer(python):
-    own = {name: value for name, value in os.environ.items() if name not in WORKER_ENV}
-    return Remote([python, Path(__file__).with_name("sbx_peer.py")], own)
+    return Remote([python, Path(__file__).with_name("sbx_peer.py")], peers_environment())
 
 
 def scenario(name, env, steps, seeds, settings):

@@ -12,7 +12,17 @@ from pathlib import Path
 import numpy as np
 import torch
 from remote import Remote
-from workload import ENV, PRECISION, QUICK, Training, alternately, matmul_rate, medium_data, pin_to_one_core
+from workload import (
+    ENV,
+    PRECISION,
+    QUICK,
+    Training,
+    alternately,
+    matmul_rate,
+    medium_data,
+    peers_environment,
+    pin_to_one_core,
+)
 
 import corlbench as cb
 from corlbench.engine.backend.hardware import device_name, one_core
@@ -25,7 +35,7 @@ SCALER = Scaler(QUICK.streams[0].spec, QUICK.file.scaling).covering(medium_data(
 
 class Peer(Remote):
     def __init__(self, command, folder):
-        super().__init__(command)
+        super().__init__(command, peers_environment())
         data = medium_data()
         timeouts = np.zeros(data.transitions)
         timeouts[np.cumsum(data.lengths) - 1] = 1

@@ -67,6 +67,11 @@ def pin_to_one_core():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
+def peers_environment():
+    """Without the settings that our workers have."""
+    return {name: value for name, value in os.environ.items() if name not in WORKER_ENV}
+
+
 def matmul_rate():
     """The best rate of operations in products of 256³ that stay in the cache."""
     matrices = torch.ones(8, 256, 256, dtype=torch.bfloat16 if PRECISION == "bf16" else torch.float32)

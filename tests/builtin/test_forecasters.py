@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import corlbench as cb
 from corlbench.engine.batch import RawTransitions, scaled_table
+from corlbench.engine.measuring import values
 from corlbench_builtin.forecasters import Constant, Exponential, Fourier, Linear, Polynomial
 from corlbench_builtin.strategies.forecast import Forecast, nearest_distribution
 from helpers import AS_IS, SPEC, algorithm, episodes, make_learner, train
@@ -77,6 +78,6 @@ def test_signed_weights_run_away_where_the_strategy_stays_bounded():
         learner = make_learner(algorithm("iql", learning_rate=0.02), strategy, updates=300, memory=60, mode="stacked")
         train(learner, episodes((20,), seed=1), episodes((20,), seed=2))
         rows = scaled_table([RawTransitions(episodes((20,), seed=seed), SPEC) for seed in (1, 2)], SPEC, AS_IS)
-        return learner._estimate("critic", 0, rows).abs().max()
+        return values(learner._executor, "critic", 0, rows).abs().max()
 
     assert largest_q(Forecast()) < 10 < 100 < largest_q(Signed())

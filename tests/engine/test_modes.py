@@ -55,6 +55,7 @@ def test_each_strategy_stacks(name, caplog):
         ("td3bc", ("agem",)),
         ("bc", ("packnet", "multi-head", "generative-replay")),
         ("bc", ("separate",)),
+        ("dt", ("naive",)),
     ],
 )
 @pytest.mark.slow

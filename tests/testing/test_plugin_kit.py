@@ -1,3 +1,4 @@
+import re
 import site
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import torch
 
 import corlbench as cb
 from corlbench.testing import Nonconformance, checks
-from helpers import command
+from helpers import EVERY_ALGORITHM, command
 
 EXAMPLE = Path(__file__).parents[2] / "plugins/corlbench-example"
 
@@ -88,6 +89,38 @@ class MeanAgent(cb.Agent):
         self.action = state["action"]
 
 
+@attrs.frozen
+class Counting(cb.SingleSeed):
+    """Its agent adds up the rewards of an episode."""
+
+    forgets = True
+
+    def agent(self, setup):
+        agent = CountingAgent()
+        agent.forgets, agent.earned = self.forgets, 0
+        return agent
+
+
+class CountingAgent(MeanAgent):
+    def begin(self, episodes):
+        self.earned *= not self.forgets
+
+    def observe(self, actions, rewards):
+        self.earned += rewards[0]
+
+    def act(self, observations):
+        return super().act(observations) + self.earned / 100 + torch.rand(2).numpy() / 100
+
+
+class Leaky(Counting):
+    forgets = False
+
+
+class Undeclared(EVERY_ALGORITHM["fql"]):
+    def parts(self, spec):
+        return {name: attrs.evolve(part, inputs=None) for name, part in super().parts(spec).items()}
+
+
 def failures(cls):
     class Plugin:
         __name__ = "mine"
@@ -108,11 +141,14 @@ def failures(cls):
     [
         (Pull, []),
         (Mean, []),
+        (Counting, []),
+        (Leaky, ["state leaks from one to the next"]),
+        (Undeclared, ["must declare them"]),
         (Branching, ["cannot be stacked"]),
         (Forgetful, ["a resumed run differs", "alone than beside another"]),
         (Hoarder, ["with a budget of 50"]),
         (Misspelt, ["never calls `penality`. Did you mean 'penalty'?"]),
-        (Broken, [f"KeyError: 'anchor' at {__file__}, line"] * 6),
+        (Broken, [f"KeyError: 'anchor' at {__file__}, line"] * 7),
         (OnTheCpu, [f"it would fail on a GPU at {__file__}, line"]),
         (ToNumpy, [f"it would fail on a GPU at {__file__}, line"]),
     ],
@@ -121,7 +157,7 @@ def test_each_fault_fails_its_own_check(cls, expected):
     found = failures(cls)
     assert len(found) == len(expected), found
     for message, piece in zip(found, expected, strict=True):
-        assert message.startswith("plugin mine: strategy tried: ") and piece in message
+        assert re.match("plugin mine: (strategy|algorithm) tried: ", message) and piece in message
 
 
 @pytest.mark.slow
@@ -156,4 +192,4 @@ def test_the_example_installs_into_a_new_environment_and_its_rows_appear(tmp_pat
     )
     board = pd.read_csv(tmp_path / "results/pendulum-example/leaderboard.csv").set_index(["algorithm", "strategy"])
     assert len(board) == 4 and board["worst"]["huber-bc", "newest"] < 0
-    assert "13 of 13 checks passed" in run("corlbench", "plugin", "check", "corlbench-example").stdout
+    assert "16 of 16 checks passed" in run("corlbench", "plugin", "check", "corlbench-example").stdout

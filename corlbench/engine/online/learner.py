@@ -14,7 +14,7 @@ from torch import Tensor
 from corlbench.core.episodes import Array, Rollouts, one_hot_if_discrete
 from corlbench.core.learner import Setup
 from corlbench.core.stream import Online, Stage
-from corlbench.engine.acting import Lanes
+from corlbench.engine.acting import lanes_for
 from corlbench.engine.batch import Batch
 from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.feed import BLOCK
@@ -45,7 +45,7 @@ class OnlineLearner(EngineLearner):
         """Set while a stage's buffer is in the memory's table."""
         self._collector: Collector | None = None
         self._saved_collector: dict[str, Any] | None = None
-        self._lanes = self._program.acts and Lanes(self._program.acts, setup.spec)
+        self._lanes = lanes_for(algorithm, setup.spec)
         """Those of collecting, which evaluations must not disturb."""
         self._warm_up = algorithm.warm_up
         self._rollout_so_far = 0
@@ -219,7 +219,7 @@ class OnlineLearner(EngineLearner):
                 pool, diverged = self._pool(position), self.diverged() if diverged is None else diverged
                 rows = pool.lengths[~pool.remembered].sum()
                 self._weights[position] = with_span(weigh(pool, self._setup, diverged), self._buffer, position, rows)
-                self._take_aim([position])
+                self._take_aim(position)
 
     def _declare(self, position: int) -> None:
         self._memory.declare(position, *self._buffer.trajectories(position))

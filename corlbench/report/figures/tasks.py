@@ -21,21 +21,14 @@ def plot_task_curves(standings: Standings) -> Figure:
     """Means over seeds with 95% intervals. A task's own stages are shaded."""
     rows, labels = standings.boards[0][:MAX_CURVES], short_labels(standings.boards[0])
     stage_tasks, (column, quantity) = rows[0].facts.stage_tasks, _quantity(standings)
-    tasks = list(dict.fromkeys(stage_tasks))[:_MAX_TASKS]
+    tasks = list(dict.fromkeys(stage_tasks))
+    if len(tasks) > _MAX_TASKS:
+        return _plot_own_tasks(standings)
     figure, panels = _grid(len(tasks), 5 if len(tasks) > 6 else 3, height=2.2)
     scored = {row: matrix(standings.records_of(row)) for row in rows}
     for axes, task in zip(panels, tasks, strict=True):
         for number, (row, own) in enumerate(scored.items()):
-            points = own[own["task"] == task].groupby("stage")[column].agg(["mean", "std", "count"])
-            margins = margin(points["std"].to_numpy(), points["count"].to_numpy())
-            line(
-                axes,
-                number,
-                labels[row],
-                points.index,
-                points["mean"],
-                *(points["mean"] + s * margins for s in (-1, 1)),
-            )
+            _curve(axes, number, labels[row], own[own["task"] == task], column)
         for stage in np.flatnonzero(np.array(stage_tasks) == task).tolist():
             axes.axvspan(stage, stage + 1, color="0.9", zorder=0)
         axes.set_title(task, loc="left", fontsize=10, parse_math=False)
@@ -48,6 +41,26 @@ def plot_task_curves(standings: Standings) -> Figure:
     panels[-1].set_xlabel("Stages completed")
     figure.suptitle(f"{_title(standings)}, with 95% intervals. A task's own stages are grey", x=0.01, ha="left")
     return add_legend(figure)
+
+
+def _plot_own_tasks(standings: Standings) -> Figure:
+    """For more tasks than can have a panel each."""
+    labels, (column, quantity) = short_labels(standings.boards[0]), _quantity(standings)
+    figure, (axes,) = _grid(1, 1, height=4)
+    for number, row in enumerate(standings.boards[0][:MAX_CURVES]):
+        scored = matrix(standings.records_of(row))
+        is_own = scored["task"] == np.array(["", *row.facts.stage_tasks])[scored["stage"]]
+        _curve(axes, number, labels[row], scored[is_own], column)
+    axes.set(xlabel="Stages completed", ylabel=f"{quantity} on the stage's own task")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(f"{_title(standings)}, with 95% intervals", x=0.01, ha="left")
+    return add_legend(figure)
+
+
+def _curve(axes: Axes, number: int, label: str, scored: pd.DataFrame, column: str) -> None:
+    points = scored.groupby("stage")[column].agg(["mean", "std", "count"])
+    margins = margin(points["std"].to_numpy(), points["count"].to_numpy())
+    line(axes, number, label, points.index, points["mean"], points["mean"] - margins, points["mean"] + margins)
 
 
 def plot_matrix(standings: Standings) -> Figure | None:

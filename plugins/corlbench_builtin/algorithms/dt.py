@@ -106,8 +106,8 @@ class DecisionTransformer(cb.Algorithm):
         return (errors * mask).sum(1) / mask.sum(1)
 
     def acting(self, spec: cb.Spec) -> cb.Acting:
-        aim = "best" if self.target_return is None else self.target_return
-        return cb.Acting(carry=self.context * (1 + spec.observation_size + spec.action_size), aim=aim)
+        carry = self.context * (1 + spec.observation_size + spec.action_size)
+        return cb.Acting(carry=carry, aim="best" if self.target_return is None else self.target_return)
 
     def act_in_episode(self, nets: cb.Nets, observation: Tensor, moment: cb.Moment) -> tuple[Tensor, Tensor]:
         """The carry is the last window, in which each step holds the action before it."""
