@@ -23,8 +23,7 @@ from corlbench.util.settings import build
 from corlbench_builtin.estimates.evidence import Evidence
 from corlbench_builtin.estimates.scoring import Scoring
 from corlbench_builtin.streams.tasks import TaskStream
-from corlbench_builtin.worlds import WORLDS
-from corlbench_builtin.worlds.locomotion import Family
+from corlbench_builtin.worlds import WORLDS, locomotion
 from helpers import SPEC, algorithm, episodes, make_learner, stage_of, train
 
 STORED = Path(__file__).with_name("golden") / "values.json"
@@ -158,9 +157,9 @@ def cases():
     for name, cls in REGISTRY.all("forecaster").items():
         found[f"forecaster {name}"] = cls.version, functools.partial(forecast, cls)
     for name in sorted(name for name in gym.registry if name.startswith("corlbench/")):
-        if isinstance(cb.make_env(name).unwrapped, Family):  # its values depend on MuJoCo's version
+        if locomotion.__name__ in str(gym.spec(name).entry_point):  # its values depend on MuJoCo's version
             continue
-        version = (WORLDS.get(name) or type(cb.make_env(name).unwrapped)).version
+        version = (WORLDS.get(name) or type(gym.make(name).unwrapped)).version
         found[f"environment {name}"] = version, functools.partial(played, name)
     streams = {
         "datasets": {

@@ -25,7 +25,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(("page", "rows"), [("scenarios.md", 9), ("drift.md", 2), ("tuning.md", 2)])
+@pytest.mark.parametrize(("page", "rows"), [("scenarios.md", 9), ("drift.md", 2), ("tuning.md", 2), ("online.md", 3)])
 def test_scenarios_load(tmp_path, page, rows):
     (text,) = examples(page, "toml")
     (tmp_path / "example.toml").write_text(text, encoding="utf-8")
