@@ -131,7 +131,7 @@ def import_(
     stdout.print(dataset.id)
 
 
-def _read(file: str, given: Mapping[str, Any], plugins: list[Path] | None) -> "Log":
+def _read(file: str, given: Mapping[str, Any], plugins: list[Path] | None) -> Log:
     """`given` holds the command's options by name."""
     from corlbench.data.logs.log_data import LogData
     from corlbench.data.logs.options import ReadOptions

@@ -44,7 +44,7 @@ def show_results(results: Results) -> None:
     stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")
 
 
-def show_plan(plan: "Plan", folder: Path, workers: int | None) -> None:
+def show_plan(plan: Plan, folder: Path, workers: int | None) -> None:
     from corlbench.runner.plan.sizing import training_flops
     from corlbench.runner.plan.staffing import worker_count
 

@@ -40,7 +40,7 @@ def list_names(
             stdout.print()
 
 
-def _about(value: Any, registry: "Registry", settings: bool) -> str:
+def _about(value: Any, registry: Registry, settings: bool) -> str:
     from corlbench.core.metric import Metric
     from corlbench.core.reader import Reader
     from corlbench.scenario.loading import read

@@ -52,7 +52,7 @@ class Episodes:
         return cls(observations, actions, rewards, np.array([len(rewards)]), np.array([terminated]))
 
     @classmethod
-    def join(cls, pieces: Sequence["Episodes"]) -> Self:
+    def join(cls, pieces: Sequence[Episodes]) -> Self:
         """Log-probabilities and times are kept only if every piece has them."""
         held = [{"trailing_rewards": np.zeros(len(piece), np.float32)} | piece.arrays() for piece in pieces]
         names = set(held[0]).intersection(*held)
@@ -64,20 +64,20 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def __getitem__(self, span: slice) -> "Episodes":
+    def __getitem__(self, span: slice) -> Episodes:
         """A run of consecutive episodes."""
         first, stop, _ = span.indices(len(self))
         start, end = int(self._edges[first]), int(self._edges[stop])
         return self._select(slice(first, stop), slice(start, end), slice(start + first, end + stop))
 
-    def take(self, numbers: Array) -> "Episodes":
+    def take(self, numbers: Array) -> Episodes:
         """The numbered episodes, in that order."""
         if len(numbers) and (np.diff(numbers) == 1).all():  # needs no copy
             return self[numbers[0] : numbers[-1] + 1]
         starts, lengths = self.starts[numbers], self.lengths[numbers]
         return self._select(numbers, ranges(starts, lengths), ranges(starts + numbers, lengths + 1))
 
-    def cut(self, most: int) -> "Episodes":
+    def cut(self, most: int) -> Episodes:
         """In pieces of at most this many steps. A piece begins at the observation that the one before ended at."""
         counts = -(-self.lengths // most)
         whole = np.repeat(np.arange(len(self)), counts)
@@ -88,7 +88,7 @@ class Episodes:
         trailing = None if pieces.trailing_rewards is None else np.where(is_final, pieces.trailing_rewards, 0)
         return attrs.evolve(pieces, lengths=lengths, terminated=pieces.terminated & is_final, trailing_rewards=trailing)
 
-    def _select(self, episodes: slice | Array, steps: slice | Array, observations: slice | Array) -> "Episodes":
+    def _select(self, episodes: slice | Array, steps: slice | Array, observations: slice | Array) -> Episodes:
         rows = {"observations": observations, "actions": steps, "rewards": steps, "log_probs": steps}
         return Episodes(**{name: array[rows.get(name, episodes)] for name, array in self.arrays().items()})
 

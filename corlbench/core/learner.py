@@ -1,7 +1,5 @@
 """A method and the learner that it makes: all that the runner knows of an algorithm."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol

@@ -1,7 +1,5 @@
 """A logger: where evaluations go while a run trains."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A metric: a number computed from the records of one cell."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """A stream: what hands out stages and scores policies."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path

@@ -67,11 +67,11 @@ class BehaviourPolicy:
         write_bytes(path, safetensors.numpy.save(self.tensors(), header))
 
     @classmethod
-    def shipped(cls, name: str) -> "BehaviourPolicy":
+    def shipped(cls, name: str) -> BehaviourPolicy:
         return cls.load(SHIPPED / f"{name}{SUFFIX}")
 
     @classmethod
-    def load(cls, path: Path) -> "BehaviourPolicy":
+    def load(cls, path: Path) -> BehaviourPolicy:
         if not path.is_file():
             raise InputError(f"{path}: no such file")
         try:

@@ -58,7 +58,7 @@ def _missing_readings(log: Log) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-def import_log(log: Log, dataset: "MinariData", origin: str, env_name: str | None, clip_actions: bool) -> None:
+def import_log(log: Log, dataset: MinariData, origin: str, env_name: str | None, clip_actions: bool) -> None:
     from corlbench.data.origin import require_same_task
     from corlbench.envs.rollout import make_env
 

@@ -101,9 +101,9 @@ class Inputs:
         for key, own in zip(keys, self.listed(), strict=True):
             try:
                 values = np.asarray(entry_at(observation, key), np.float64)
-            except (KeyError, IndexError):
+            except KeyError, IndexError:
                 raise InputError(f"the observation has no entry {own.name!r}") from None
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"{own.name} must be an array of numbers with the shape {own.shape}") from None
             single = values.shape == own.shape
             if not single and values.shape[1:] != own.shape:

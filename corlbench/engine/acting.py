@@ -1,7 +1,5 @@
 """Acting with noise, and with a carry that lasts for an episode."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, Literal
 
 import attrs

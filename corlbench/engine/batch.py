@@ -30,10 +30,10 @@ class Batch:
     noise: Mapping[str, Tensor] = attrs.field(factory=dict)
     notes: Mapping[str, Tensor] = attrs.field(factory=dict)
     """What an on-policy algorithm's `annotate` gave for these rows."""
-    _window: "Window | None" = None
+    _window: Window | None = None
 
     @property
-    def window(self) -> "Window":
+    def window(self) -> Window:
         if self._window is None:
             raise AttributeError("batch.window exists only for an algorithm that has a `window`")
         return self._window
@@ -45,7 +45,7 @@ class Batch:
         spec: Spec,
         noise: Mapping[str, Tensor] | None = None,
         notes: Mapping[str, Tensor] | None = None,
-    ) -> "Batch":
+    ) -> Batch:
         *steps, reward, terminated = rows.split(_column_sizes(spec), -1)
         return cls(steps[0], steps[1], reward[..., 0], steps[2], steps[3], terminated[..., 0], noise or {}, notes or {})
 

@@ -1,7 +1,5 @@
 """Forecasting an algorithm's arithmetic and memory by running its losses on a few rows."""
 
-from __future__ import annotations
-
 import functools
 import math
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The Learner that the engine makes of an algorithm: what happens around the updates of each stage."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any

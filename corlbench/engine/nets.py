@@ -89,11 +89,11 @@ class Nets:
         self._calls: dict[tuple[object, ...], tuple[object, Any]] = {}
 
     @property
-    def target(self) -> "Nets":
+    def target(self) -> Nets:
         return Nets(self._networks, self._state, "target")
 
     @property
-    def snapshot(self) -> "Nets":
+    def snapshot(self) -> Nets:
         return Nets(self._networks, self._state, "snapshot")
 
     @property

@@ -1,7 +1,5 @@
 """Acting for a group of seeds. It is always on the CPU: a step's few rows would not repay the trip to a GPU."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable

@@ -58,7 +58,7 @@ class Pool:
         """Repeat each trajectory's value for each of its rows."""
         return np.repeat(values, self.lengths)
 
-    def of_task(self, task: int) -> "Pool":
+    def of_task(self, task: int) -> Pool:
         """Only that task's trajectories."""
         own, q = self.tasks == task, self._q_of_rows
         rows = ranges(self.first_rows[own], self.lengths[own])
@@ -67,7 +67,7 @@ class Pool:
             self, q_of_rows=q and (lambda: q()[rows]), read=lambda numbers: self._read(rows[numbers]), **columns
         )
 
-    def weigh_by_task(self, weigh: Callable[["Pool"], Array]) -> Array:
+    def weigh_by_task(self, weigh: Callable[[Pool], Array]) -> Array:
         """Sampling weights from each task's own pool. The current task gets half, and the others share the rest."""
         tasks = np.unique(self.tasks).tolist()
         if len(tasks) == 1:

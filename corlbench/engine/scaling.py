@@ -42,7 +42,7 @@ class Scale:
     def undo(self, scaled: Array) -> Array:
         return self.origin + self.unit * scaled
 
-    def equals(self, other: "Scale") -> bool:
+    def equals(self, other: Scale) -> bool:
         return np.array_equal(self.origin, other.origin) and np.array_equal(self.unit, other.unit)
 
 
@@ -122,7 +122,7 @@ class Scaler:
         wider._settle(ranges, self._terminates or bool(stage.terminated.any()))
         return wider
 
-    def of(self, task: int) -> "Scaler":
+    def of(self, task: int) -> Scaler:
         """The scales of a task's rows."""
         return self
 

@@ -1,7 +1,5 @@
 """The words in which an algorithm declares its parts, its noise and the order of its updates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal
 

@@ -1,7 +1,5 @@
 """The base class of continual-learning strategies."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 

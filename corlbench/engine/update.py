@@ -1,7 +1,5 @@
 """One update for one seed, as a pure function from state and inputs to the tensors that change."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING

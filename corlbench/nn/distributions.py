@@ -51,7 +51,7 @@ class Gaussian:
         """Numbers whose squared gradients sum to the Fisher information."""
         return torch.cat([self.mean / self.log_std.exp().detach(), 2**0.5 * self.log_std])
 
-    def divergence_from(self, old: "Gaussian") -> Tensor:
+    def divergence_from(self, old: Gaussian) -> Tensor:
         """KL(old ‖ self) for each row."""
         spread = (2 * old.log_std).exp() + (old.mean - self.mean).square()
         return (self.log_std - old.log_std + spread * (-2 * self.log_std).exp() / 2 - 0.5).sum(-1)
@@ -91,7 +91,7 @@ class Categorical:
     def whitened(self) -> Tensor:
         return 2 * (self.log_probs / 2).exp()
 
-    def divergence_from(self, old: "Categorical") -> Tensor:
+    def divergence_from(self, old: Categorical) -> Tensor:
         return (old.log_probs.exp() * (old.log_probs - self.log_probs)).sum(-1)
 
 

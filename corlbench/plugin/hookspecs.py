@@ -1,7 +1,5 @@
 """The hooks. Each returns a mapping from names to what they stand for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -33,7 +33,7 @@ class Sheet:
     lines: list[list[Entry]]
 
     @classmethod
-    def of(cls, title: str, caption: str, columns: Iterable[tuple[str, list[Entry]]]) -> "Sheet":
+    def of(cls, title: str, caption: str, columns: Iterable[tuple[str, list[Entry]]]) -> Sheet:
         """Columns with nothing in them are left out."""
         headings, kept = zip(*(column for column in columns if any(entry.text for entry in column[1])), strict=True)
         return cls(title, caption, list(headings), list(map(list, zip(*kept, strict=True))))

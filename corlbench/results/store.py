@@ -116,7 +116,7 @@ class Store:
     def stream_lengths(self) -> list[int]:
         return [int(path.name) for path in (self.folder / _LENGTHS).glob("*") if path.name.isdecimal()]
 
-    def copy_from(self, other: "Store", key: str) -> None:
+    def copy_from(self, other: Store, key: str) -> None:
         """Take over each stack that has not ended here. Its checkpoint comes first, as when it is trained."""
         for stages in other.stream_lengths():
             self.note_stream_length(stages)
@@ -150,7 +150,7 @@ def _read_cells(path: Path) -> dict[int, Cell]:
         return {cell["seed"]: Cell(**cell | shared) for cell in content["cells"]}
     except InputError:
         raise
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return {}
 
 

@@ -37,7 +37,7 @@ class Child:
         """A message of the kind "warning" has been logged. "died" comes with its cause."""
         try:
             kind, content = self.connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._process.join()
             return "died", f"The worker process died with the status {self._process.exitcode}; out of memory?"
         if kind == "warning":

@@ -18,7 +18,7 @@ from corlbench.runner.processes import Child
 from corlbench.runner.training import run_job
 
 JobProgress = Callable[[Job, float], None]
-Endings = Generator[tuple[Job, str | None], None, None]
+Endings = Generator[tuple[Job, str | None]]
 """Each job as it ends, with its traceback if it raised."""
 
 

@@ -87,7 +87,7 @@ class OwnedFolder:
                 stored_format = int(content["format"])
                 # A stranger's ledger must not name files in other folders.
                 ledger = {name: list(own) for name, own in content["files"].items() if Path(name).name == name}
-            except (ValueError, KeyError, TypeError, AttributeError):
+            except ValueError, KeyError, TypeError, AttributeError:
                 raise InputError(f"{path} is damaged. Delete it, and the tables and figures beside it") from None
             require_known(path, stored_format, _LEDGER_FORMAT)
             return ledger

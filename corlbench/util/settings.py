@@ -7,13 +7,12 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 
 from corlbench.util.errors import InputError, at, did_you_mean, unknown
 
-T = TypeVar("T")
 Validator = Callable[[object, "attrs.Attribute[Any]", Any], None]
 
 _LISTS: tuple[object, ...] = (tuple, list, Sequence)
@@ -35,7 +34,7 @@ def between(low: float, high: float = math.inf, *, exclusive: bool = False) -> V
     else:
         rule = f"from {low} to {high}" if high < math.inf else f"at least {low}"
 
-    def validate(_: object, attribute: "attrs.Attribute[Any]", value: Any) -> None:
+    def validate(_: object, attribute: attrs.Attribute[Any], value: Any) -> None:
         if value is None:
             return
         numbers = value if isinstance(value, tuple) else (value,)
@@ -65,7 +64,7 @@ def require_table(value: object) -> dict[str, Any]:
     return dict(value)
 
 
-def build(cls: type[T], table: object) -> T:
+def build[T](cls: type[T], table: object) -> T:
     """Make an instance of the attrs class `cls` from a table."""
     given, names, hints = require_table(table), setting_names(cls), _hints(cls)
     for key, value in given.items():

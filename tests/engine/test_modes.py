@@ -64,7 +64,6 @@ def test_compiled(name, strategies, caplog):
     assert not warned(caplog)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.11 compiles emulated rounding away")
 def test_compiled_bf16_keeps_its_rounding_and_is_compiled_only_once(caplog, monkeypatch):
     def weights(**setup):
         return train(make_learner("bc", updates=1, **setup), episodes())["actor/momentum"]

@@ -96,5 +96,5 @@ def test_it_tracks_the_drift_through_the_same_runner_and_leaderboard(tmp_path):
 def test_methods_and_streams_that_do_not_fit_are_refused(tmp_path):
     with pytest.raises(cb.InputError, match="strategies cannot act on"):
         run(tmp_path, strategies=["ewc"])
-    with pytest.raises(cb.InputError, match="learns from fixed datasets"):
+    with pytest.raises(cb.InputError, match="does not say how its episodes end"):
         run(tmp_path, algorithms=["iql"])

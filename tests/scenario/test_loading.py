@@ -45,7 +45,7 @@ def write(tmp_path):
         ('"iql"', '{ name = "eiql", clone_previous = "false" }', "expected true or false, not 'false'"),
         ('"iql"', '{ name = "iql", sweep = { expectile = 0.9 } }', "sweep: expectile: expected a list"),
         ('"iql"', '{ name = "eiql", value_networks = 1_000_000_000 }', "GB of memory"),
-        ('"iql"', '"bc"', "bc + replay cannot run: the strategy needs Q values"),
+        ('"replay"]', '"packnet"]', "iql + packnet cannot run: the strategy must be told the task"),
         ('"replay"', '"replay+ewx"', "unknown strategy 'ewx'. Did you mean 'ewc'?"),
         ('"replay"', '{ name = "replay", rank = "returns" }', "rank: unknown value 'returns'. Did you mean 'return'?"),
         ('"replay"', '{ name = "si+ewc", strength = 2 }', "ambiguous: write si.strength or ewc.strength"),

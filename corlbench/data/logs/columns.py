@@ -200,7 +200,7 @@ def _plain(column: Any) -> Any:
                 return array
         try:
             column = pa.array(column, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # mixed kinds, or matrices
+        except pa.ArrowException, OverflowError:  # mixed kinds, or matrices
             column = pa.array([str(cell.tolist() if isinstance(cell, np.ndarray) else cell) for cell in column])
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     text = kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.null())
@@ -225,5 +225,5 @@ def _joined(name: str, pieces: list[Any]) -> Any:
         # A file in which the column is empty says nothing of its type.
         tables = [pa.table({name: pa.nulls(len(own)) if own.null_count == len(own) else own}) for own in arrays]
         return _plain(pa.concat_tables(tables, promote_options="permissive")[name])
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"the column {name!r} has different shapes or types in different files") from None

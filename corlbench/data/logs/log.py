@@ -74,7 +74,7 @@ class Log:
     notes: list[str] = attrs.field(factory=list)
     """What was logged but is not among the transitions, and why."""
 
-    def take(self, numbers: Array) -> "Log":
+    def take(self, numbers: Array) -> Log:
         own: dict[str, Any] = {name: values[numbers] for name, values in self.per_episode().items()}
         return attrs.evolve(self, episodes=self.episodes.take(numbers), **own)
 

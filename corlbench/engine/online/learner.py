@@ -1,7 +1,5 @@
 """The engine's learner for a stream in which it collects data itself: in online stages, or an episode at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator, Sequence

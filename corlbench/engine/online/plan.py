@@ -1,7 +1,5 @@
 """How much an online learner keeps, and when it learns. docs/online.md gives the rules."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 

@@ -91,7 +91,7 @@ class Collector:
         chosen = action_rows(self._spec, np.concatenate(taken))
         columns = [encode(space, seen), chosen, encode(space, following), chosen, rewards, terminated]
         rows = np.concatenate([column.reshape(*rewards.shape, -1) for column in columns], 2, dtype=np.float64)
-        return list(map(Steps, rows.swapaxes(0, 1), is_last.T))
+        return list(map(Steps, rows.swapaxes(0, 1), is_last.T, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {"episodes": list(self._episodes), "actions": [torch.tensor(np.array(own)) for own in self._actions]}

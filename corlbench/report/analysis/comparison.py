@@ -19,7 +19,9 @@ _RESAMPLES = 2000
 def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = None) -> Array:
     """For each row and each of the first MAX_RIVALS, whether Welch's t test at 5% fails to tell their means apart."""
     means = np.array([values.mean() if len(values) else np.nan for values in merits])
-    errors, freedoms = np.transpose(list(map(standard_error, merits, shared_errors or [0.0] * len(merits))))
+    errors, freedoms = np.transpose(
+        list(map(standard_error, merits, shared_errors or [0.0] * len(merits), strict=True))
+    )
     counts = freedoms + 1  # of a sample that would be as sure
     spreads = errors * np.sqrt(counts)
     own = means[:, None], spreads[:, None], counts[:, None]
@@ -50,14 +52,16 @@ class Across:
     def profile(self, method: str, thresholds: Array) -> tuple[Array, Array, Array]:
         """The share of its runs that score above each threshold, with its band."""
         above = (self.scores[method][..., None] > thresholds).mean(1)
-        return above.mean(0), *_interval(_resample_weights(len(above)) @ above, len(above))
+        low, high = _interval(_resample_weights(len(above)) @ above, len(above))
+        return above.mean(0), low, high
 
     def improvement(self, method: str, rival: str) -> tuple[float, float, float]:
         """The chance that a run of the method beats one of the rival on a board drawn at random. A tie is half."""
         own, other = self.scores[method], self.scores[rival]
         wins = (np.sign(own[:, None] - other).mean(2) + 1) / 2
         resampled = (_resample_weights(len(own)) @ wins * _resample_weights(len(other), 1)).sum(1)
-        return wins.mean(), *_interval(resampled, min(len(own), len(other)))
+        low, high = _interval(resampled, min(len(own), len(other)))
+        return float(wins.mean()), low, high
 
 
 def across(all_standings: Sequence[Standings]) -> Across | None:
@@ -88,7 +92,7 @@ def _scores(standings: Standings, rows: list[Row], normalised: bool) -> dict[str
     """By method and seed. A row that lost seeds has none: the survivors alone would flatter it."""
     whole = [row for row in rows if not standings.failed(row)]
     values = {row: standings.final_returns(row) if normalised else standings.merit(row) for row in whole}
-    means = [own.mean() for own in values.values() if np.isfinite(own).all()] or [0.0]
+    means = [float(own.mean()) for own in values.values() if np.isfinite(own).all()] or [0.0]
     low, high = rows[0].facts.reference if normalised and rows[0].facts.reference else (min(means), max(means))
     labels = short_labels(rows)
     return {labels[row]: {} for row in rows} | {

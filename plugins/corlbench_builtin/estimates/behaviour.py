@@ -32,7 +32,7 @@ class Behaviour:
     network: Ensemble
 
     @classmethod
-    def fit(cls, evidence: Evidence, report: Callable[[float], None]) -> "Behaviour":
+    def fit(cls, evidence: Evidence, report: Callable[[float], None]) -> Behaviour:
         data, discrete = evidence.fitted, evidence.spec.discrete
         groups = groups_of_stages(evidence)[evidence.fitted_stages][data.episode_of_step]
         inputs = _inputs(evidence.states(data.observations[data.observation_of_step]), groups)

@@ -32,7 +32,7 @@ class Dynamics:
     """How much of the networks' predicted spread is the world's own noise. The rest is their error."""
 
     @classmethod
-    def fit(cls, evidence: Evidence, report: Callable[[float], None]) -> "Dynamics":
+    def fit(cls, evidence: Evidence, report: Callable[[float], None]) -> Dynamics:
         data = evidence.fitted
         inputs, ends = inputs_of(evidence, data), _terminal_steps(evidence)
         # What follows a terminal step may not have been logged, so only its reward is learned.
@@ -54,7 +54,7 @@ class Dynamics:
         return attrs.evolve(self, network=network.fit(inputs, loss, _UPDATES, report, _emphasis(data)))
 
     @classmethod
-    def from_arrays(cls, evidence: Evidence, arrays: Mapping[str, cb.Array]) -> "Dynamics":
+    def from_arrays(cls, evidence: Evidence, arrays: Mapping[str, cb.Array]) -> Dynamics:
         linear, network = (Ensemble.from_arrays(arrays, name) for name in ("linear", "dynamics"))
         return cls(evidence, linear, network, arrays["noise_share"].item())
 

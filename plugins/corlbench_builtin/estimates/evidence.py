@@ -50,7 +50,7 @@ class Evidence:
     """Of all the log's episodes."""
 
     @classmethod
-    def of(cls, spec: cb.Spec, stages: Sequence[cb.Episodes], share: float) -> "Evidence":
+    def of(cls, spec: cb.Spec, stages: Sequence[cb.Episodes], share: float) -> Evidence:
         every = cb.Episodes.join(stages)
         is_held = np.concatenate([held_out(stage, share) for stage in stages])
         origins = np.repeat(np.arange(len(stages)), list(map(len, stages)))
@@ -62,11 +62,11 @@ class Evidence:
         return int(max(steps_paid(self.fitted).max(), steps_paid(self.held).max()))
 
     @functools.cached_property
-    def states(self) -> "Standardised":
+    def states(self) -> Standardised:
         return Standardised.of(self.fitted.observations)
 
     @functools.cached_property
-    def continuous_actions(self) -> "Standardised":
+    def continuous_actions(self) -> Standardised:
         return Standardised.of(self.fitted.actions)
 
     def action_features(self, actions: cb.Array) -> Tensor:
@@ -107,7 +107,7 @@ class Standardised:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, values: cb.Array) -> "Standardised":
+    def of(cls, values: cb.Array) -> Standardised:
         rows = values.reshape(len(values), -1)
         spread = np.where(np.ptp(rows, axis=0) > 0, rows.std(0, dtype=np.float64), 0)
         return cls(rows.mean(0, dtype=np.float64), spread, values.shape[1:])

@@ -42,11 +42,11 @@ def transfer(records: pd.DataFrame) -> float:
     return ((area - reference)[room] / (1 - reference[room])).mean() if room.any() else math.nan
 
 
-def _stage_tasks(records: pd.DataFrame) -> "pd.Series[str]":
+def _stage_tasks(records: pd.DataFrame) -> pd.Series[str]:
     return records[records["stage"] > 0].groupby("stage")["stage_task"].first()
 
 
-def _when_learned(records: pd.DataFrame) -> "pd.Series[float]":
+def _when_learned(records: pd.DataFrame) -> pd.Series[float]:
     matrix = _matrix(records)
     tasks = _stage_tasks(records)
     return pd.Series([matrix[task][stage] for stage, task in zip(tasks.index, tasks, strict=True)])

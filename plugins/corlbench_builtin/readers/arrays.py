@@ -88,7 +88,7 @@ def read_early_d3rlpy(path: Path) -> dict[str, Any]:
     return columns | {"actions": actions, "rewards": rewards}
 
 
-def _early_ends(file: Any, read: "cb.data.DatasetReader") -> cb.Array:
+def _early_ends(file: Any, read: cb.data.DatasetReader) -> cb.Array:
     names = ["terminals", *{"episode_terminals"} & set(file)]
     ends = np.any([np.ravel(read(name)) for name in names], axis=0)
     for name in ("actions", "rewards"):
@@ -136,6 +136,6 @@ def is_minari(path: Path) -> bool:
     return any((path / name).is_file() for name in ("data/metadata.json", "data/main_data.hdf5", "main_data.hdf5"))
 
 
-def read_minari(path: Path) -> "cb.data.Log":
+def read_minari(path: Path) -> cb.data.Log:
     """A Minari dataset's folder."""
     return cb.data.read_minari(path)

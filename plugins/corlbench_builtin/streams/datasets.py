@@ -196,6 +196,8 @@ class DatasetStream(cb.Stream):
 
     @functools.cached_property
     def _online_steps(self) -> tuple[int, ...]:
+        if not any(entry.online for entry in self.stages):  # then no data need be looked at
+            return ()
         steps = tuple(dataset.entry.online or 0 for dataset, _ in self._visits)
         return steps if any(steps) else ()
 

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 import gymnasium as gym
@@ -15,7 +15,6 @@ import corlbench as cb
 if TYPE_CHECKING:  # Minari is slow to import
     Origin = cb.data.GeneratedData | cb.data.MinariData | cb.LogData
 
-Shard = TypeVar("Shard")
 MAX_STAGES = 10_000
 _ORIGINS = ("generate", "minari", "file", "data", "online")
 _SURVEY_STEPS = 2000
@@ -73,7 +72,7 @@ class StageEntry(cb.data.ReadOptions):
             file=self.file and folder / self.file.expanduser(),
         )
 
-    def origin(self, env: str | None, readers: Mapping[str, cb.Reader]) -> "Origin":
+    def origin(self, env: str | None, readers: Mapping[str, cb.Reader]) -> Origin:
         if self.online:
             if env is None:
                 raise cb.InputError("an `online` stage needs an `env`")
@@ -95,7 +94,7 @@ class Dataset:
 
     number: int
     entry: StageEntry
-    origin: "Origin"
+    origin: Origin
 
     @property
     def at_hand(self) -> bool:
@@ -155,7 +154,7 @@ def env_id(env: str | cb.EnvSettings | None) -> str | None:
     return env.register() if isinstance(env, cb.EnvSettings) else env
 
 
-def in_order(shards: list[Shard], order: tuple[int, ...] | None) -> list[Shard]:
+def in_order[Shard](shards: list[Shard], order: tuple[int, ...] | None) -> list[Shard]:
     if len(shards) > MAX_STAGES:
         raise cb.InputError(f"stages: that makes {len(shards):,} stages, and the limit is {MAX_STAGES:,}")
     if order is not None and not (order and max(order) <= len(shards)):
@@ -163,7 +162,7 @@ def in_order(shards: list[Shard], order: tuple[int, ...] | None) -> list[Shard]:
     return shards if order is None else [shards[number - 1] for number in order]
 
 
-def in_environment(policy: cb.Policy, encoding: "cb.data.Encoding") -> cb.Policy:
+def in_environment(policy: cb.Policy, encoding: cb.data.Encoding) -> cb.Policy:
     """A learner picks among numbered combinations where the environment takes several discrete actions."""
     if (choices := encoding.choices) is None:
         return policy
@@ -176,7 +175,7 @@ def in_environment(policy: cb.Policy, encoding: "cb.data.Encoding") -> cb.Policy
     return attrs.evolve(policy, act=act)
 
 
-def online_env(name: str, spec: cb.Spec, encoding: "cb.data.Encoding") -> gym.Env[Any, Any]:
+def online_env(name: str, spec: cb.Spec, encoding: cb.data.Encoding) -> gym.Env[Any, Any]:
     """With actions as a learner gives them."""
     env, choices = cb.make_env(name), encoding.choices
     if choices is None:

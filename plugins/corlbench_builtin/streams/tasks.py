@@ -175,7 +175,7 @@ class TaskStream(cb.Stream):
         return all(task.reference for task in self.tasks)
 
     @functools.cached_property
-    def _encoding(self) -> "cb.data.Encoding":
+    def _encoding(self) -> cb.data.Encoding:
         return cb.data.spaces_of([], offline_spec(cb.make_env(self.tasks[0].env)))[1]
 
     @functools.cached_property

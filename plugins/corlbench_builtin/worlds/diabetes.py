@@ -38,7 +38,7 @@ class Diabetes(World):
     def step(
         self, lanes: Lanes, observations: cb.Array, actions: cb.Array, noise: cb.Array
     ) -> tuple[cb.Array, cb.Array, cb.Array]:
-        rewards = map(reward, lanes.seeds.tolist(), self.blends(lanes.episodes), actions.clip(LOW, HIGH))
+        rewards = map(reward, lanes.seeds.tolist(), self.blends(lanes.episodes), actions.clip(LOW, HIGH), strict=True)
         return observations, np.array(list(rewards)), np.ones(len(actions), bool)
 
     def oracle(self, lanes: Lanes) -> cb.Array:

@@ -64,7 +64,7 @@ class Family(gym.Env[Any, Any], abc.ABC):
         return np.concatenate([observation, self._shown]) if self._draws else observation
 
     @functools.cached_property
-    def _policy(self) -> "cb.data.BehaviourPolicy":
+    def _policy(self) -> cb.data.BehaviourPolicy:
         return cb.data.BehaviourPolicy.load(_POLICIES / f"{type(self).__name__}.safetensors")
 
     def _medium(self, observations: cb.Array, generators: Sequence[np.random.Generator]) -> cb.Array:
@@ -117,7 +117,7 @@ class AntDir(Family):
         return progress + 1 + info["reward_ctrl"] + info["reward_contact"]
 
     @functools.cached_property
-    def _policy(self) -> "cb.data.BehaviourPolicy":
+    def _policy(self) -> cb.data.BehaviourPolicy:
         return cb.data.BehaviourPolicy.shipped("Ant-v5-medium")
 
     def _medium(self, observations: cb.Array, generators: Sequence[np.random.Generator]) -> cb.Array:

@@ -144,8 +144,8 @@ def test_a_plugins_forecaster_is_used_and_keys_its_cells(tmp_path):
     ("scenario", "options", "message"),
     [
         ("maze-stitching", {"algorithms": ["pro-ols"], "strategies": ["naive"]}, "needs the behaviour probability"),
-        ("recommender", {"algorithms": ["iql"]}, "learns from fixed datasets"),
-        ("recommender", {"strategies": ["ewc"]}, "strategies cannot act on"),
+        ("hopper-online", {"algorithms": ["pro-ols"], "strategies": ["naive"]}, "a series of whole episodes"),
+        ("recommender", {"strategies": ["ewc"]}, "no strategy can act on it"),
         ("recommender", {"set": {"stream.env": "recomender"}}, "Did you mean 'recommender'"),
         ("recommender", {"set": {"pro-ols.forecaster": "furier"}}, "forecaster: unknown.*Did you mean 'fourier'"),
         ("recommender", {"set": {"pro-ols.forecaster.terms": 0}}, "forecaster: terms: must be from 1"),

@@ -31,7 +31,11 @@ def unprotected():
 
 @pytest.mark.parametrize(("name", "strategy"), list(itertools.product(ALGORITHMS, STRATEGIES)))
 def test_every_pair_trains_or_is_refused_for_a_true_reason(name, strategy):
-    if name == "bc" and strategy in ("replay", "replay-cloning"):
+    if (name, strategy) == ("dt", "generative-replay"):
+        with pytest.raises(cb.InputError, match="makes up single steps"):
+            make_learner(name, strategy)
+        return
+    if name in ("bc", "dt") and strategy in ("replay", "replay-cloning"):
         with pytest.raises(cb.InputError, match="needs Q values, and the algorithm has no critic"):
             make_learner(name, STRATEGIES[strategy](rank="q"))
     elif strategy in ("ewc", "mas"):
