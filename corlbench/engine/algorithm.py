@@ -14,8 +14,8 @@ from corlbench.engine.batch import Batch
 from corlbench.engine.cost import estimate
 from corlbench.engine.learner import EngineLearner
 from corlbench.engine.nets import Nets
-from corlbench.engine.online.learner import OnlineLearner
-from corlbench.engine.online.plan import check_plan
+from corlbench.engine.online_learner import OnlineLearner
+from corlbench.engine.online_plan import check_plan
 from corlbench.engine.player import EnginePlayer
 from corlbench.engine.scaling import check_spaces
 from corlbench.engine.schedule import Noise, Part, Reach, Schedule

@@ -13,7 +13,7 @@ from corlbench.core.learner import Cost, Setup
 from corlbench.engine.backend.hardware import memory_bytes
 from corlbench.engine.batch import row_size
 from corlbench.engine.nets import Nets, WatchedNetwork, flatten
-from corlbench.engine.online.plan import Plan
+from corlbench.engine.online_plan import Plan
 from corlbench.engine.schedule import Fit, Snapshot
 from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.update import Program

@@ -145,7 +145,7 @@ class Program:
     def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
         nets = nets or Nets(self.networks, state)
         own, weights = self.parts[part], state[f"{part}/weights"]
-        return PartView(part, own.role, weights, nets.network(part), nets, own.inputs_of, step, len(self.spec.tasks))
+        return PartView(part, own.role, weights, nets.network(part), nets, step, len(self.spec.tasks), own.inputs_of)
 
     def batch(self, rows: Tensor, places: Tensor | None, noise: State) -> Batch:
         """From table rows. With `places` they are windows; without, nothing is known of their episodes."""

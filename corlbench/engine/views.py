@@ -14,7 +14,7 @@ from corlbench.engine.batch import Batch
 from corlbench.engine.layers import Layer, activations, hidden_layers
 from corlbench.engine.nets import Nets, Network
 from corlbench.engine.pool import Pool
-from corlbench.engine.schedule import Role
+from corlbench.engine.schedule import Part, Role
 from corlbench.nn.distributions import Distribution
 from corlbench.nn.modules import Critic, Value
 from corlbench.util.seeding import random_generator
@@ -55,10 +55,12 @@ class PartView:
     """All the part's weights as one vector."""
     _network: Network
     _nets: Nets
-    _inputs_of: Callable[[Batch], tuple[Tensor, ...]]
     _step: Step | None = None
     tasks: int = 0
     """How many the learner can be told apart."""
+    _inputs_of: Callable[[Batch], tuple[Tensor, ...]] = attrs.Factory(
+        lambda view: Part(view.role, view._network.module).inputs_of, takes_self=True
+    )
 
     @property
     def step(self) -> Step:

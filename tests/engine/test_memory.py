@@ -122,6 +122,7 @@ def test_each_seeds_memory_is_full_within_budget_and_holds_true_rows(stages, tra
                 assert kept["lengths"].sum() == min(seen, transitions)
             else:
                 assert kept["lengths"].sum() <= transitions and len(kept["lengths"]) <= trajectories
-            for start, stage, number, length in zip(*(kept[k].tolist() for k in list(kept)[:4]), strict=True):
+            columns = (kept[name].tolist() for name in ("starts", "stages", "numbers", "lengths"))
+            for start, stage, number, length in zip(*columns, strict=True):
                 held = memory.state_dict()["table"][start : start + length, :3]
                 assert held.tolist() == [[stage, number, t] for t in range(length)]

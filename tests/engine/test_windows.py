@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 import corlbench as cb
+from corlbench.engine.buffer import Buffer
+from corlbench.engine.collecting import Steps
 from corlbench.engine.dropout import SeededDropout
 from corlbench.engine.memory import Memory
-from corlbench.engine.online.buffer import Buffer
-from corlbench.engine.online.steps import Steps
 from corlbench.engine.scaling import Scaler
 from corlbench.engine.windows import rows_around, windowed
 from helpers import SPEC, algorithm, episodes, make_learner, train

@@ -67,6 +67,8 @@ def test_the_files_of_a_run(tmp_path):
         *metrics,
         *costs,
         "scored_by",
+        "weights",
+        "stored_bytes",
     ]
     assert list(scores) == ["scenario", "algorithm", "strategy", "params", "seed", "stage", "return"]
     assert (len(scores), len(results.records), sorted(set(scores["stage"]))) == (12, 24, [0, 1, 2])

@@ -13,7 +13,7 @@ import torch
 
 import corlbench as cb
 from corlbench.testing import Nonconformance, checks
-from helpers import EVERY_ALGORITHM, command
+from helpers import command
 
 EXAMPLE = Path(__file__).parents[2] / "plugins/corlbench-example"
 
@@ -116,9 +116,22 @@ class Leaky(Counting):
     forgets = False
 
 
-class Undeclared(EVERY_ALGORITHM["fql"]):
+class TwoInputs(torch.nn.Linear):
+    def forward(self, first, second):
+        return super().forward(first * second)
+
+
+class Undeclared(cb.Algorithm):
     def parts(self, spec):
-        return {name: attrs.evolve(part, inputs=None) for name, part in super().parts(spec).items()}
+        return {"actor": cb.Part("actor", TwoInputs(spec.observation_size, 2))}
+
+    def schedule(self):
+        return (
+            cb.Fit("actor", lambda nets, batch: (self.act(nets, batch.observation) - batch.action).square().sum(1)),
+        )
+
+    def act(self, nets, observation):
+        return nets.actor(observation, observation)
 
 
 def failures(cls):
@@ -167,7 +180,7 @@ def test_a_new_plugin_passes_its_own_tests(tmp_path):
     tested = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path / "my-idea", capture_output=True, text=True
     )
-    assert "5 passed" in tested.stdout
+    assert "7 passed" in tested.stdout
     assert "exists already" in command("plugin", "new", "my-idea", cwd=tmp_path).stderr
 
 

@@ -23,14 +23,7 @@ def part_of(role, weights=None, seed=0):
     torch.manual_seed(seed)
     network = Network(MODULES[role]())
     weights = flatten(network.module) if weights is None else weights
-    return cb.PartView(
-        "p",
-        role,
-        weights,
-        network,
-        Nets({"p": network}, {"p/weights": weights}),
-        cb.Part(role, network.module).inputs_of,
-    )
+    return cb.PartView("p", role, weights, network, Nets({"p": network}, {"p/weights": weights}))
 
 
 def moment(role, updates):

@@ -8,7 +8,7 @@ import torch
 from corlbench.core.episodes import Array
 from corlbench.core.stream import Spec
 from corlbench.engine.batch import row_size
-from corlbench.engine.online.steps import Steps
+from corlbench.engine.collecting import Steps
 
 _EPISODE, _STEP, _EARNED = range(3)
 """A row's marks: its episode's number, its own number in that, and the episode's return up to and with it."""

@@ -14,13 +14,13 @@ from corlbench.core.learner import Setup
 from corlbench.core.stream import Online, Stage
 from corlbench.engine.acting import lanes_for
 from corlbench.engine.batch import Batch
+from corlbench.engine.buffer import Buffer
+from corlbench.engine.collecting import Collector, Steps, steps_of
 from corlbench.engine.executor import assign, of_seed
 from corlbench.engine.feed import BLOCK
 from corlbench.engine.learner import EngineLearner
-from corlbench.engine.online.buffer import Buffer
-from corlbench.engine.online.plan import Plan
-from corlbench.engine.online.sources import ReplaySource, RolloutSource, is_stale, with_span
-from corlbench.engine.online.steps import Collector, Steps, steps_of
+from corlbench.engine.online_plan import Plan
+from corlbench.engine.online_sources import ReplaySource, RolloutSource, is_stale, with_span
 from corlbench.engine.pool import Pool
 from corlbench.engine.strategy import needs_of
 from corlbench.engine.weighing import weigh

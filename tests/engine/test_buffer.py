@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corlbench.engine.batch import row_size
+from corlbench.engine.buffer import Buffer
+from corlbench.engine.collecting import Steps
 from corlbench.engine.memory import Memory
-from corlbench.engine.online.buffer import Buffer
-from corlbench.engine.online.sources import ReplaySource, RolloutSource, with_span
-from corlbench.engine.online.steps import Steps
+from corlbench.engine.online_sources import ReplaySource, RolloutSource, with_span
 from corlbench.engine.sampling import weight_runs
 from helpers import SPEC
 

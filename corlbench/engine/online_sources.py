@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from corlbench.core.episodes import Array
+from corlbench.engine.buffer import Buffer
 from corlbench.engine.feed import BLOCK
 from corlbench.engine.memory import Memory
-from corlbench.engine.online.buffer import Buffer
 from corlbench.engine.sampling import draw_rows
 from corlbench.engine.weighing import Weights
 from corlbench.util.seeding import random_generator

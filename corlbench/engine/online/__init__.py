@@ -1,1 +1,0 @@
-"""Learning from data that each seed collects itself."""
