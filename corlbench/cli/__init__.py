@@ -29,10 +29,15 @@ app.add_typer(plugin.app, name="plugin")
 app.add_typer(data.app, name="data")
 
 
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # which torch loads, and which would report all its objects as leaked
+        gc.freeze()
+
+
 def main() -> None:
     # The libraries' million objects are not garbage. Searching them costs a second, half of it at exit.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     log_to_terminal()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows has no arrows

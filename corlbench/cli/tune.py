@@ -23,6 +23,9 @@ def tune(
     seeds: Annotated[
         int, typer.Option(min=1, metavar="N", help="For each trial. They are never the reported ones.")
     ] = 3,
+    finalists: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The best trials, which meet the untuned row again on fresh seeds.")
+    ] = 3,
     algorithms: options.Algorithms = None,
     strategies: options.Strategies = None,
     assignments: options.Assignments = None,
@@ -43,6 +46,7 @@ def tune(
             also=also or (),
             trials=trials,
             seeds=seeds,
+            finalists=finalists,
             algorithms=algorithms or (),
             strategies=strategies or (),
             set=dict(map(parse_assignment, assignments or ())),
@@ -56,9 +60,8 @@ def tune(
         raise typer.Exit(130) from None
     metric, rows = tuned.trials.columns[3], []
     for label, own in tuned.trials.groupby("row", sort=False):
-        best = own[own["best"]].iloc[0]
-        rows.append(
-            [str(label), best["params"], str(best["trial"]), f"{own[metric].iloc[0]:,.4g}", f"{best[metric]:,.4g}"]
-        )
+        best, column = own[own["best"]].iloc[0], "confirmed" if own["confirmed"].notna().any() else metric
+        figures = f"{own[column].iloc[0]:,.4g}", f"{best[column]:,.4g}"
+        rows.append([str(label), best["params"], str(best["trial"]), *figures])
     print_table(["row", "best settings", "trial", f"{metric} untuned", f"{metric} tuned"], rows, text_columns=2)
     stdout.print(f"These figures flatter the winners. For ones to report: corlbench run {tuned.scenario}")

@@ -25,6 +25,7 @@ from corlbench.util.settings import format_settings, setting_names
 
 FIRST_SEED = 1_000_000
 """Beyond the most seeds that `--seeds` can ask for."""
+_FRESH_SEEDS_PER_SEED = 2
 
 
 @attrs.frozen(eq=False)
@@ -44,6 +45,7 @@ def tune(
     also: Iterable[ScenarioSource] = (),
     trials: int = 20,
     seeds: int = 3,
+    finalists: int = 3,
     algorithms: api.Choices = (),
     strategies: api.Choices = (),
     set: Mapping[str, Any] | None = None,
@@ -55,11 +57,12 @@ def tune(
 ) -> Tuning:
     """Tune every row of a scenario. `out` is a folder for the trials and tuned.toml, or a .toml file's own name.
 
-    A trial's score is its mean over the scenario and those in `also`, whose own rows are ignored.
+    A trial's score is its mean over the scenario and those in `also`, whose own rows are ignored. That many
+    `finalists` and the row as it stands are then run on fresh seeds, which alone decide.
     """
     require_extra("optuna", "tune")
-    if min(trials, seeds) < 1:
-        raise InputError("trials and seeds must each be at least 1")
+    if min(trials, seeds, finalists + 1) < 1:
+        raise InputError("trials and seeds must each be at least 1, and finalists at least 0")
     runner, registry = api.choose_runner(workers, slurm), Registry(plugins)
     device = api.device_for(device, remote=slurm is not False)
     base = load(scenario, registry, algorithms=algorithms, strategies=strategies, settings=set)
@@ -84,8 +87,12 @@ def tune(
             search.try_each_row(train)
             output.write_trials(search.trials())
         report("Trials", trials, trials)
+        search.confirm(finalists, train)
+        output.write_trials(search.trials())
 
     comment = f"{trials} trials for each row, by {search.metric} on the seeds {search.seeds}"
+    if finalists:
+        comment += f" and then {search.fresh_seeds}"
     if len(tasks) > 1:
         comment += f" of {' and '.join(task.file.name for task in tasks)}"
     output.write_scenario(search.best_pairs(), f"{comment}.")
@@ -100,6 +107,7 @@ class _Search:
         reported = {seed for task in tasks for seed in task.file.seed_list}
         unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in reported)
         self.seeds = list(itertools.islice(unused, seeds))
+        self.fresh_seeds = list(itertools.islice(unused, _FRESH_SEEDS_PER_SEED * seeds))
         ranking = (name for name, metric in tasks[0].metrics.items() if metric.ranks and metric.reference is None)
         self.metric = next(ranking, "lst")
         # A sweep of the stream or the budget repeats each row, and one study serves all its copies.
@@ -112,32 +120,41 @@ class _Search:
 
     def try_each_row(self, train: Callable[[Scenario], Standings]) -> None:
         asked = [study.ask() for study in self._studies]
-        scored = [train(self._scenario_of(task, asked)) for task in self._tasks]
-        for study, pair in zip(self._studies, asked, strict=True):
-            study.tell(pair, sum(_merit(standings, pair) for standings in scored) / len(scored))
+        for study, pair, merit in zip(self._studies, asked, self._merits(asked, self.seeds, train), strict=True):
+            study.tell(pair, merit)
+
+    def confirm(self, finalists: int, train: Callable[[Scenario], Standings]) -> None:
+        entries = [(study, number) for study in self._studies for number in study.finalists(finalists)]
+        pairs = [study.tried[number][1] for study, number in entries]
+        for (study, number), merit in zip(entries, self._merits(pairs, self.fresh_seeds, train), strict=True):
+            study.confirmed[number] = merit
+
+    def _merits(self, pairs: list[TomlTable], seeds: list[int], train: Callable[[Scenario], Standings]) -> list[float]:
+        scored = [train(self._scenario_of(task, pairs, seeds)) for task in self._tasks if pairs]
+        return [sum(_merit(standings, pair) for standings in scored) / len(scored) for pair in pairs]
 
     def trials(self) -> pd.DataFrame:
         sign = 1 if self._registry.get("metric", self.metric).higher_is_better else -1
         lines = []
         for number in range(len(self._studies[0].tried)):
             for study in self._studies:
-                merit, pair = study.tried[number]
+                (merit, pair), confirmed = study.tried[number], study.confirmed.get(number, math.nan)
                 params = format_settings(_stated(pair))
-                lines.append((study.label, number + 1, params, sign * merit, number == study.best))
-        return pd.DataFrame(lines, columns=["row", "trial", "params", self.metric, "best"])
+                lines.append((study.label, number + 1, params, sign * merit, number == study.best, sign * confirmed))
+        return pd.DataFrame(lines, columns=["row", "trial", "params", self.metric, "best", "confirmed"])
 
     def best_pairs(self) -> list[TomlTable]:
         return _distinct([study.tried[study.best][1] for study in self._studies])
 
-    def _scenario_of(self, task: Scenario, pairs: list[TomlTable]) -> Scenario:
-        changes = {"algorithms": [], "pairs": _distinct(pairs), "seeds": self.seeds, "metrics": [self.metric]}
+    def _scenario_of(self, task: Scenario, pairs: list[TomlTable], seeds: list[int]) -> Scenario:
+        changes = {"algorithms": [], "pairs": _distinct(pairs), "seeds": seeds, "metrics": [self.metric]}
         scenario = load(task.table | changes | {"loggers": []}, self._registry, folder=task.folder)
         return attrs.evolve(scenario, origin=task.origin)
 
     def _check_space(self, task: Scenario, study: Study) -> None:
         for pair in study.extremes():
             try:
-                self._scenario_of(task, [pair])
+                self._scenario_of(task, [pair], self.seeds)
             except InputError as error:  # its first two places are in our scenario, not the user's
                 raise InputError(f"{task.origin}: {study.label}: tune: {error.below(2)}") from None
 

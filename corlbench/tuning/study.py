@@ -27,10 +27,22 @@ class Study:
         sampler = optuna.samplers.TPESampler(seed=int(digest(self.label)[:8], 16), n_startup_trials=_RANDOM_TRIALS)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self.tried: list[tuple[float, TomlTable]] = []
+        self.confirmed: dict[int, float] = {}
+        """The finalists' merits on fresh seeds, by their trials' numbers."""
 
     @property
     def best(self) -> int:
-        return max(range(len(self.tried)), key=lambda number: self.tried[number][0])
+        """A trial's own merit has no say once there are finalists: it was chosen for its luck too."""
+        merits = self.confirmed or {number: merit for number, (merit, _) in enumerate(self.tried)}
+        return max(merits, key=merits.__getitem__)
+
+    def finalists(self, count: int) -> list[int]:
+        """The first trial and that many of the best others, or none if there is nothing to choose between."""
+        distinct = {digest(self.tried[0][1]): 0}
+        for number in sorted(range(len(self.tried)), key=lambda number: -self.tried[number][0]):
+            distinct.setdefault(digest(self.tried[number][1]), number)
+        chosen = list(distinct.values())[: 1 + count]
+        return chosen if len(chosen) > 1 else []
 
     def pair(self, chosen: Mapping[tuple[str, str], object]) -> TomlTable:
         return {

@@ -168,4 +168,4 @@ def test_help_imports_nothing_heavy():
 def test_a_pipe_that_has_no_arrows_gets_the_tables(folder):
     for arguments in (["list", "metrics"], ["run", "tiny.toml", "--plugin", "gate.py", "-s", "naive", "--workers", 1]):
         done = command(*arguments, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
-        assert done.returncode == 0 and "lst" in done.stdout
+        assert done.returncode == 0 and "lst" in done.stdout and "leaked" not in done.stderr

@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import corlbench as cb
+from corlbench.plugin.registry import Registry
+from corlbench.scenario.loading import load
+from corlbench.tuning.study import Study
 from helpers import PENDULUM
 from log_helpers import pendulum
 
@@ -77,7 +80,7 @@ def test_each_row_gets_the_same_trials_on_other_seeds_and_the_output_runs(tmp_pa
     TRAINED.clear()
     tuned = cb.tune(SCENARIO, tmp_path, trials=15, seeds=2, **OPTIONS)
     assert tuned.trials.groupby("row").size().tolist() == [15, 15]
-    assert {seeds for _, seeds in TRAINED} == {(1_000_001, 1_000_002)}
+    assert {seeds for _, seeds in TRAINED} == {(1_000_001, 1_000_002), (1_000_003, 1_000_004, 1_000_005, 1_000_006)}
     best = [pair["algorithm"]["x"] for pair in tomllib.loads(tuned.scenario.read_text())["pairs"]]
     assert 5 < best[0] < 20 and best[1] == 2
     results = cb.run(tuned.scenario, tmp_path / "final", **OPTIONS)
@@ -92,14 +95,29 @@ def test_other_scenarios_have_an_equal_say_and_their_seeds_are_avoided(tmp_path)
     # The mean of −1 and 3 times (log10 x − 1)² is highest at the x that is worst on the first scenario alone.
     assert tuned.trials.query("params == 'x=1'")["lst"].unique().tolist() == [1]
     assert tuned.trials.query("best")[["trial", "lst"]].to_numpy().tolist() == [[1, 4]]
-    assert {seeds for _, seeds in TRAINED} == {(1_000_002,)}
+    assert {seeds for _, seeds in TRAINED} == {(1_000_002,), (1_000_003, 1_000_004)}
+
+
+def test_under_heavy_noise_the_choice_is_seldom_clearly_below_the_defaults():
+    """The defaults are the best there is, a seed's noise is 1, and a third of the settings lose less than 1."""
+    (combination,) = load(SCENARIO | {"algorithms": [{"name": "dial", "x": 10}]}, Registry([Plugin()])).combinations
+    random, study, losses = np.random.default_rng(0), Study(combination), []
+    for _ in range(1000):
+        true = np.append(0, -3 * random.random(7))
+        study.tried = [(merit + random.normal(0, 2**-0.5), {"x": number}) for number, merit in enumerate(true)]
+        study.confirmed = {}
+        unconfirmed = study.best
+        study.confirmed = {number: true[number] + random.normal(0, 4**-0.5) for number in study.finalists(3)}
+        losses.append((-true[unconfirmed], -true[study.best]))
+    before, after = (np.array(losses) > 1).mean(0)
+    assert after < 0.03 and before > 2 * after
 
 
 def test_tuning_resumes_without_training_a_trial_again(tmp_path):
     cb.tune(SCENARIO, tmp_path / "resumed", trials=6, algorithms=["dial"], **OPTIONS)
     TRAINED.clear()
     resumed = cb.tune(SCENARIO, tmp_path / "resumed", trials=8, algorithms=["dial"], **OPTIONS)
-    assert len(TRAINED) == 2
+    assert [seeds[0] for _, seeds in TRAINED].count(1_000_001) == 2
     assert resumed.trials.equals(
         cb.tune(SCENARIO, tmp_path / "unbroken", trials=8, algorithms=["dial"], **OPTIONS).trials
     )
