@@ -134,7 +134,9 @@ class Strategy:
         return None
 
     def defines(self, method: str) -> bool:
-        return getattr(type(self), method) is not getattr(Strategy, method)
+        """A setting that shares a method's name, such as `noise`, does not count."""
+        own = getattr(type(self), method)
+        return callable(own) and own is not getattr(Strategy, method)
 
     @property
     def does_anything(self) -> bool:

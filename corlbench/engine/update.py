@@ -65,8 +65,9 @@ class Program:
 
     def __init__(self, algorithm: Algorithm, setup: Setup) -> None:
         self.algorithm, self.spec, self.strategies = algorithm, setup.spec, setup.strategies
-        self._owners = (algorithm, *setup.strategies)
-        self.noise = {name: kind for owner in self._owners for name, kind in owner.noise(self.spec).items()}
+        self.noise = dict(algorithm.noise(self.spec))
+        for strategy in defining("noise", self.strategies):
+            self.noise |= strategy.noise(self.spec)
         self.strategies_parts: set[str] = set()
         self.parts = self.fresh_parts(0)
         check_parts(self.parts)
@@ -76,7 +77,10 @@ class Program:
         if self.dropout.is_used:
             self.noise["dropout"] = Noise((), "uniform")
         own = [_on_prepared_batches(algorithm, item) for item in algorithm.schedule()]
-        self.schedule = (*own, *(item for strategy in self.strategies for item in strategy.schedule()))
+        self.schedule = (
+            *own,
+            *(item for strategy in defining("schedule", self.strategies) for item in strategy.schedule()),
+        )
         for item in self.schedule:
             names = item.parts if isinstance(item, Fit) else (item.part,)
             for name in names:
@@ -88,7 +92,9 @@ class Program:
             parts = dict(self.algorithm.parts(self.spec))
             for strategy in defining("adapt", self.strategies):
                 parts |= {name: strategy.adapt(p, self.spec) for name, p in parts.items() if p.role in strategy.roles}
-            for name, part in (item for strategy in self.strategies for item in strategy.parts(self.spec).items()):
+            for name, part in (
+                item for own in defining("parts", self.strategies) for item in own.parts(self.spec).items()
+            ):
                 if parts.setdefault(name, part) is not part:
                     raise InputError(f"the strategy has a part named {name!r}, and that name is taken")
                 self.strategies_parts.add(name)

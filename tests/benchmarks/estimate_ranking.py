@@ -64,6 +64,7 @@ def scenario(env):
         "budget": {"updates_per_stage": 1500, "memory_transitions": 5000},
         "training": {"hidden": [64, 64], "learning_rate": 1e-3, "polyak": 0.01},
         "evaluation": {"episodes": 10},
+        "engine": {"mode": "auto" if env in ("CartPole-v1", "Pendulum-v1") else "compiled"},
     }
 
 

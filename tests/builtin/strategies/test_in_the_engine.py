@@ -29,13 +29,18 @@ def unprotected():
     return movement("naive")
 
 
-@pytest.mark.parametrize(("name", "strategy"), list(itertools.product(ALGORITHMS, STRATEGIES)))
+def test_a_setting_may_have_the_name_of_a_hook():
+    strategy = attrs.make_class("Own", ["noise", "step", "rows", "schedule"], (cb.Strategy,), slots=True)(1, 2, 3, 4)
+    torch.testing.assert_close(train(make_learner("bc", strategy)), train(make_learner("bc")))
+
+
+PAIRED_HERE = [name for name in ALGORITHMS if name not in ("sac", "fql", "dt")]
+"""test_every_combination.py tries the others with each strategy."""
+
+
+@pytest.mark.parametrize(("name", "strategy"), list(itertools.product(PAIRED_HERE, STRATEGIES)))
 def test_every_pair_trains_or_is_refused_for_a_true_reason(name, strategy):
-    if (name, strategy) == ("dt", "generative-replay"):
-        with pytest.raises(cb.InputError, match="makes up single steps"):
-            make_learner(name, strategy)
-        return
-    if name in ("bc", "dt") and strategy in ("replay", "replay-cloning"):
+    if name == "bc" and strategy in ("replay", "replay-cloning"):
         with pytest.raises(cb.InputError, match="needs Q values, and the algorithm has no critic"):
             make_learner(name, STRATEGIES[strategy](rank="q"))
     elif strategy in ("ewc", "mas"):
