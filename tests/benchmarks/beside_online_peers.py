@@ -24,7 +24,8 @@ CASES = {
 
 
 def peer(python):
-    return Remote([python, Path(__file__).with_name("sbx_peer.py")], peers_environment())
+    one_thread = {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
+    return Remote([python, Path(__file__).with_name("sbx_peer.py")], peers_environment() | one_thread)
 
 
 def scenario(name, env, steps, seeds, settings):
