@@ -76,11 +76,9 @@ class Program:
         self.dropout = SeededDropout(part.module for part in self.parts.values())
         if self.dropout.is_used:
             self.noise["dropout"] = Noise((), "uniform")
-        own = [_on_prepared_batches(algorithm, item) for item in algorithm.schedule()]
-        self.schedule = (
-            *own,
-            *(item for strategy in defining("schedule", self.strategies) for item in strategy.schedule()),
-        )
+        self.schedule = tuple(_on_prepared_batches(algorithm, item) for item in algorithm.schedule())
+        for strategy in defining("schedule", self.strategies):
+            self.schedule += tuple(strategy.schedule())
         for item in self.schedule:
             names = item.parts if isinstance(item, Fit) else (item.part,)
             for name in names:
@@ -92,12 +90,11 @@ class Program:
             parts = dict(self.algorithm.parts(self.spec))
             for strategy in defining("adapt", self.strategies):
                 parts |= {name: strategy.adapt(p, self.spec) for name, p in parts.items() if p.role in strategy.roles}
-            for name, part in (
-                item for own in defining("parts", self.strategies) for item in own.parts(self.spec).items()
-            ):
-                if parts.setdefault(name, part) is not part:
-                    raise InputError(f"the strategy has a part named {name!r}, and that name is taken")
-                self.strategies_parts.add(name)
+            for strategy in defining("parts", self.strategies):
+                for name, part in strategy.parts(self.spec).items():
+                    if parts.setdefault(name, part) is not part:
+                        raise InputError(f"the strategy has a part named {name!r}, and that name is taken")
+                    self.strategies_parts.add(name)
             return parts
 
     @property
