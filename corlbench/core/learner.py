@@ -47,6 +47,8 @@ class Setup:
     device: str = "cpu"
     precision: Precision = "fp32"
     mode: Mode = "stacked"
+    stack_width: int = 0
+    """Of the other stacks, if this one has fewer seeds. With spare places it can share their compiled code."""
 
     def length_of(self, stage: int) -> int:
         """In environment steps if it is online, and otherwise in updates."""

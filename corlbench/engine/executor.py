@@ -41,6 +41,15 @@ def assign(state: State, changes: State) -> None:
         state[key].copy_(value)
 
 
+def _widened(tensor: Tensor, width: int) -> Tensor:
+    """A tensor with spare places after the seeds', which `tensor` becomes a view of."""
+    if width <= len(tensor):
+        return tensor
+    wide = torch.cat([tensor, tensor[:1].expand(width - len(tensor), *tensor.shape[1:])])
+    tensor.set_(wide[: len(tensor)])
+    return wide
+
+
 class Executor:
     """Owns the state, stacked along a first axis of seeds, and updates it in place.
 
@@ -56,6 +65,8 @@ class Executor:
         self._seeds, self.width = setup.seeds, len(setup.seeds)
         initial = [program.initial_state(seed) for seed in setup.seeds]
         self.state = {key: torch.stack([one[key] for one in initial]).to(setup.device) for key in initial[0]}
+        width = setup.stack_width if setup.mode == "compiled" else 0
+        self._bound = [_widened(tensor, width) for tensor in (*self.state.values(), *inputs.values())]
         for part in program.parts.values():
             for module in part.module.to(setup.device).modules():
                 if isinstance(module, MLP | Linear):
@@ -88,7 +99,7 @@ class Executor:
             assign(state, torch.vmap(self.program.update)(state, inputs, phase=phase, differentiate=_by_transform))
             return ()
 
-        tensors = [*self.state.values(), *self.inputs.values()]
+        tensors = self._bound
         try:
             graph = unbatch_single_products(trace(update_stack, tensors))
         except Exception as error:

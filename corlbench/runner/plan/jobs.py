@@ -156,6 +156,9 @@ class Plan:
 
     def job(self, combination: Combination, seeds: Sequence[int], label: str) -> Job:
         sizing = self.sizings[combination]
+        # What is left of a stack that was partly trained before may be far narrower, so it gets no spare places.
+        is_whole = tuple(seeds) in sizing.stacks and sizing.width <= len(sizing.setup.seeds)
+        setup = attrs.evolve(sizing.setup, seeds=tuple(seeds), stack_width=sizing.width if is_whole else 0)
         return Job(
             self.keys[combination],
             label,
@@ -163,7 +166,7 @@ class Plan:
             combination.method,
             combination.stream,
             self.scenario.file.evaluation,
-            attrs.evolve(sizing, setup=attrs.evolve(sizing.setup, seeds=tuple(seeds))),
+            attrs.evolve(sizing, setup=setup),
             self.scenario.loggers,
             {spec.id: spec for spec in map(registration, combination.stream.environments) if spec is not None},
             self._code,

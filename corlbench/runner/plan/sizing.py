@@ -26,9 +26,12 @@ _HOST_COPIES_OF_WEIGHTS = 12
 """Beside a GPU: the state with its optimiser, as it is made and as a checkpoint is written."""
 _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 """On a CPU, stacking saves overhead only until the activations outgrow the cache."""
-# Compiling, with an empty cache, costs at most the first two and saves at least the last two for each update.
-_COMPILER_SECONDS, _SECONDS_PER_GRAPH = 12, 12
-_SAVED_PER_PART, _SAVED_PER_BYTE = 3e-4, 1e-10
+_WORTH_A_SECOND_CORE = 2e10
+"""The operations of one seed's stage that repay starting a worker."""
+# Compiling costs about the first for each graph, and saves at least the other two for each update.
+_SECONDS_PER_GRAPH, _SAVED_PER_PART, _SAVED_PER_BYTE = 15, 4e-4, 2e-10
+_AFFORDABLE_SECONDS = 12
+"""What a first run may lose by compiling, so that all later ones gain."""
 
 
 @attrs.frozen
@@ -119,21 +122,19 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
     most = _most_seeds(engine, "cpu", fixed, _host_bytes_per_seed(setup, cost))
     if setup.device != "cpu":
         most = min(most, _most_seeds(engine, setup.device, fixed, cost.bytes))
-    on_a_cpu = seeds
-    if cost.stack or cost.weights:
-        on_a_cpu = cost.stack or min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
+    on_a_cpu = _most_on_a_cpu(setup, cost, len(scenario.combinations))
     if setup.device == "cpu":
         most = min(most, on_a_cpu)
-    # Equal stacks share one compiled graph. Neither choice depends on what is cached or on the number of
-    # workers, because stack width and mode alter the last bits, and a resumed run must repeat them.
-    width = engine.stack_width or _largest_divisor(seeds, most)
+    # Neither choice depends on what is cached or on the number of workers, because stack width and mode alter
+    # the last bits, and a resumed run must repeat them.
+    width = engine.stack_width or _even_width(seeds, most)
     updates = cost.updates or setup.budget.updates_per_stage * setup.stages
-    turns = math.ceil(uses * seeds / width / 2)  # on two cores, where one waits while the other compiles
+    turns = math.ceil(uses * math.ceil(seeds / width) / 2)  # on two cores, where one waits while the other compiles
     saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
-    repays = cost.parts > 0 and saved > _COMPILER_SECONDS + _SECONDS_PER_GRAPH * cost.graphs
+    repays = cost.parts > 0 and saved > _SECONDS_PER_GRAPH * cost.graphs - _AFFORDABLE_SECONDS
     automatic: Mode = "compiled" if repays else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
-    lot_size = engine.stack_width or _largest_divisor(seeds, on_a_cpu)
+    lot_size = engine.stack_width or _even_width(seeds, on_a_cpu)
     return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates, lot_size, fixed)
 
 
@@ -154,8 +155,20 @@ def _most_seeds(engine: Engine, device: str, fixed: int, per_seed: int) -> int:
     return int((available - fixed) // max(per_seed, 1))
 
 
-def _largest_divisor(number: int, most: int) -> int:
-    return next(divisor for divisor in range(min(most, number), 0, -1) if number % divisor == 0)
+def _most_on_a_cpu(setup: Setup, cost: Cost, rows: int) -> int:
+    seeds = len(setup.seeds)
+    if cost.stack or not cost.weights:
+        return cost.stack or seeds
+    most = min(_CPU_STACK_SEEDS, max(1, _CPU_STACK_WEIGHTS // cost.weights))
+    leaves_a_core_idle = rows == 1 and seeds <= most and not setup.spec.online
+    if leaves_a_core_idle and cost.flops_per_update * setup.budget.updates_per_stage > _WORTH_A_SECOND_CORE:
+        return math.ceil(seeds / 2)
+    return most
+
+
+def _even_width(seeds: int, most: int) -> int:
+    """Starting a stack costs about as much as a spare place in the last one."""
+    return min(range(min(most, seeds), 0, -1), key=lambda width: math.ceil(seeds / width) + -seeds % width)
 
 
 def _data_bytes(setup: Setup, stage_sizes: list[int]) -> int:

@@ -10,28 +10,27 @@ import corlbench as cb
 
 def regret(records: pd.DataFrame) -> float:
     """The mean gap per episode to the best expected return."""
-    played = _played(records)
-    return (played["oracle"] - played["return"]).mean()
+    return np.nanmean(_played(records, "oracle") - _played(records, "return"))
 
 
 def normalised_regret(records: pd.DataFrame) -> float:
     """The regret as a share of the oracle's mean return."""
-    return regret(records) / abs(_played(records)["oracle"].mean())
+    return regret(records) / abs(np.nanmean(_played(records, "oracle")))
 
 
 def forecast_error(records: pd.DataFrame) -> float:
     """The mean absolute gap between a learner's forecast and its mean return over the period forecast."""
     if "forecast" not in records:
         return math.nan
-    periods = _played(records).groupby("period")[["forecast", "return"]].mean()
-    return (periods["forecast"] - periods["return"]).abs().mean()
+    gaps = np.abs(_by_period(records, "forecast") - _by_period(records, "return"))
+    return math.nan if np.isnan(gaps).all() else np.nanmean(gaps)
 
 
 def unsafe_rate(records: pd.DataFrame) -> float:
     """The share of periods between updates in which the deployed policy is worse than the safe one."""
     if "safety_margin" not in records:
         return math.nan
-    return (_played(records).groupby("period")["safety_margin"].mean() < 0).mean()
+    return (_by_period(records, "safety_margin") < 0).mean()
 
 
 def matrix_mean(records: pd.DataFrame) -> float:
@@ -45,9 +44,19 @@ def matrix_forgetting(records: pd.DataFrame) -> float:
     return (np.diag(matrix) - matrix[-1])[:-1].mean() if len(matrix) > 1 else math.nan
 
 
-def _played(records: pd.DataFrame) -> pd.DataFrame:
+def _played(records: pd.DataFrame, column: str) -> cb.Array:
     """The last record lies beyond the stream's end."""
-    return records[records["stage"] < records["stage"].max()]
+    stages = records["stage"].to_numpy()
+    return records[column].to_numpy(np.float64)[stages < stages.max()]
+
+
+def _by_period(records: pd.DataFrame, column: str) -> cb.Array:
+    """Means that leave out missing values. A board has thousands of cells, for which pandas' grouping is slow."""
+    periods, values = _played(records, "period"), _played(records, column)
+    dated = ~np.isnan(periods)
+    which, values = np.unique(periods[dated], return_inverse=True)[1], values[dated]
+    with np.errstate(invalid="ignore"):
+        return np.bincount(which, np.nan_to_num(values)) / np.bincount(which, ~np.isnan(values))
 
 
 def _matrix(records: pd.DataFrame) -> cb.Array:
