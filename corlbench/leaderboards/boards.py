@@ -22,6 +22,7 @@ from corlbench.util.errors import InputError
 from corlbench.util.ownership import OwnedFolder, starts_with
 
 _SITE_TITLE = "corlbench leaderboards"
+_BOARDS_PER_WORKER = 6
 
 
 @attrs.frozen(eq=False)
@@ -125,15 +126,11 @@ def write_boards(boards: Sequence[Board], root: Path) -> None:
 
 
 def write_site(boards: Sequence[Board], root: Path) -> None:
-    from corlbench.report.document import as_svg, figures_of
     from corlbench.report.markup import Section, to_html
 
     pages = {}
-    for board in boards:
-        sections = [
-            Section(board_sheets(board.standings), as_svg(figures_of(board.standings))),
-            Section([_sources(board)]),
-        ]
+    for board, pictures in zip(boards, _pictures(boards), strict=True):
+        sections = [Section(board_sheets(board.standings), pictures), Section([_sources(board)])]
         pages[f"{board.name}.html"] = to_html(board.name, sections).encode()
     best = [board.origins[board.standings.ranked[0]][1] for board in boards]
     columns = [
@@ -149,6 +146,20 @@ def write_site(boards: Sequence[Board], root: Path) -> None:
     pages["index.html"] = to_html(_SITE_TITLE, [Section([index])], links).encode()
     folder = site_folder(root)
     folder.replace(pages, outdated=folder.written())
+
+
+def _pictures(boards: Sequence[Board]) -> list[dict[str, bytes]]:
+    """Rendering them is most of a build, so many boards get all the cores."""
+    import loky
+
+    from corlbench.report.document import figures_of
+    from corlbench.report.figures.drawing import as_svg
+
+    figures = (figures_of(board.standings) for board in boards)
+    if (workers := min(loky.cpu_count(), len(boards) // _BOARDS_PER_WORKER)) < 2:
+        return list(map(as_svg, figures))
+    with loky.ProcessPoolExecutor(workers) as pool:
+        return [drawn.result() for drawn in [pool.submit(as_svg, own) for own in figures]]
 
 
 def _leader(board: Board) -> Entry:

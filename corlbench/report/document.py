@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,12 +11,11 @@ from matplotlib.figure import Figure
 from corlbench.report.analysis.comparison import across
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures import curves, overview, sweeps, tasks
+from corlbench.report.figures.drawing import Figures, as_svg
 from corlbench.report.markup import LATEX_START, Section, latex_document, to_html, to_latex, to_markdown
 from corlbench.report.sheets import across_sheet, board_sheets
 from corlbench.results.table_files import CSV_START, as_csv
 from corlbench.util.ownership import OwnedFolder, starts_with
-
-Figures = Mapping[str, Figure | None]
 
 
 def figures_of(standings: Standings) -> Figures:
@@ -28,16 +27,6 @@ def figures_of(standings: Standings) -> Figures:
         "weights": sweeps.plot_weights,
     }
     return {name: plot(standings) for name, plot in plots.items()}
-
-
-def as_svg(figures: Figures) -> dict[str, bytes]:
-    pictures = {}
-    for name, figure in figures.items():
-        if figure is not None:
-            figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-            figure.set_layout_engine("none")  # laying it out is most of the work, and once is enough
-            pictures[name] = content.getvalue()
-    return pictures
 
 
 def write_report(all_standings: Sequence[Standings], folder: Path) -> None:

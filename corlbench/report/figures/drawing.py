@@ -1,6 +1,7 @@
 """The look that all figures share."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,6 +11,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 MAX_CURVES = 20
+Figures = Mapping[str, Figure | None]
 
 
 def panels(count: int) -> tuple[Figure, Sequence[Axes]]:
@@ -51,3 +53,13 @@ def add_legend(figure: Figure) -> Figure:
         for label in legend.get_texts():
             label.set_parse_math(False)
     return figure
+
+
+def as_svg(figures: Figures) -> dict[str, bytes]:
+    pictures = {}
+    for name, figure in figures.items():
+        if figure is not None:
+            figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
+            figure.set_layout_engine("none")  # laying it out is most of the work, and once is enough
+            pictures[name] = content.getvalue()
+    return pictures
