@@ -21,7 +21,7 @@ def tune(
     ] = None,
     trials: Annotated[int, typer.Option(min=1, help="For each row. The first is the row as it stands.")] = 20,
     seeds: Annotated[
-        int, typer.Option(min=1, metavar="N", help="For each trial. They are never the reported ones.")
+        int, typer.Option(min=1, metavar="N", help="For each promising trial. They are never the reported ones.")
     ] = 3,
     finalists: Annotated[
         int, typer.Option(min=0, metavar="N", help="The best trials, which meet the untuned row again on fresh seeds.")

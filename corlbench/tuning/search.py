@@ -1,4 +1,4 @@
-"""`corlbench.tune`: a round of trials at a time, each a run with one row for each study."""
+"""`corlbench.tune`: a round of trials at a time, as runs with several rows for each study."""
 
 import itertools
 import math
@@ -26,6 +26,8 @@ from corlbench.util.settings import format_settings, setting_names
 FIRST_SEED = 1_000_000
 """Beyond the most seeds that `--seeds` can ask for."""
 _FRESH_SEEDS_PER_SEED = 2
+_ROUND = 4
+"""The trials of each row that run together, so that they fill the cores and share the workers' start."""
 
 
 @attrs.frozen(eq=False)
@@ -69,7 +71,7 @@ def tune(
     shared = {key: v for key, v in (set or {}).items() if key.partition(".")[0] in setting_names(ScenarioFile)}
     tasks = [base, *(load(other, registry, settings=shared) for other in also)]
     output = Output(Path(out or Path("results", f"{base.file.name}-tuning")).expanduser(), tasks)
-    search = _Search(tasks, registry, seeds)
+    search = _Search(tasks, registry, seeds, stops_early=_pays_for_each_seed(Plan(base, device)))
 
     with progress_bars(progress) as report:
 
@@ -82,9 +84,9 @@ def tune(
                     raise InputError(f"trials cannot be ranked, because the estimates failed their self-test: {doubt}")
             return standings
 
-        for done in range(trials):
+        for done in range(0, trials, _ROUND):
             report("Trials", done, trials)
-            search.try_each_row(train)
+            search.try_each_row(min(_ROUND, trials - done), train)
             output.write_trials(search.trials())
         report("Trials", trials, trials)
         search.confirm(finalists, train)
@@ -99,11 +101,17 @@ def tune(
     return Tuning(output.scenario, search.trials())
 
 
+def _pays_for_each_seed(plan: Plan) -> bool:
+    """On a GPU, online and in the drift methods, a stack of seeds takes little longer than one."""
+    sizings = plan.sizings.values()
+    return all(s.cost.flops_per_update and s.setup.device == "cpu" and not s.setup.spec.online for s in sizings)
+
+
 class _Search:
     """A study for each row of the first scenario, scored on all of them."""
 
-    def __init__(self, tasks: list[Scenario], registry: Registry, seeds: int) -> None:
-        self._tasks, self._registry = tasks, registry
+    def __init__(self, tasks: list[Scenario], registry: Registry, seeds: int, stops_early: bool) -> None:
+        self._tasks, self._registry, self._stops_early = tasks, registry, stops_early and seeds > 1
         reported = {seed for task in tasks for seed in task.file.seed_list}
         unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in reported)
         self.seeds = list(itertools.islice(unused, seeds))
@@ -118,10 +126,17 @@ class _Search:
         for task, study in itertools.product(tasks, self._studies):
             self._check_space(task, study)
 
-    def try_each_row(self, train: Callable[[Scenario], Standings]) -> None:
-        asked = [study.ask() for study in self._studies]
-        for study, pair, merit in zip(self._studies, asked, self._merits(asked, self.seeds, train), strict=True):
-            study.tell(pair, merit)
+    def try_each_row(self, count: int, train: Callable[[Scenario], Standings]) -> None:
+        """Trials are cut short in seeds, never in updates: with fewer of those, other settings win."""
+        studies = self._studies * count
+        asked = [study.ask() for study in studies]
+        merits, going_on = {}, list(range(len(asked)))
+        if self._stops_early:
+            merits = dict(enumerate(self._merits(asked, self.seeds[:1], train)))
+            going_on = [place for place in going_on if studies[place].is_promising(merits[place])]
+        merits |= zip(going_on, self._merits([asked[place] for place in going_on], self.seeds, train), strict=True)
+        for place, study in enumerate(studies):
+            study.tell(asked[place], merits[place], stopped=place not in going_on)
 
     def confirm(self, finalists: int, train: Callable[[Scenario], Standings]) -> None:
         entries = [(study, number) for study in self._studies for number in study.finalists(finalists)]
@@ -139,9 +154,10 @@ class _Search:
         for number in range(len(self._studies[0].tried)):
             for study in self._studies:
                 (merit, pair), confirmed = study.tried[number], study.confirmed.get(number, math.nan)
-                params = format_settings(_stated(pair))
-                lines.append((study.label, number + 1, params, sign * merit, number == study.best, sign * confirmed))
-        return pd.DataFrame(lines, columns=["row", "trial", "params", self.metric, "best", "confirmed"])
+                names = study.label, number + 1, format_settings(_stated(pair))
+                seeds = 1 if number in study.stopped else len(self.seeds)
+                lines.append((*names, sign * merit, number == study.best, sign * confirmed, seeds))
+        return pd.DataFrame(lines, columns=["row", "trial", "params", self.metric, "best", "confirmed", "seeds"])
 
     def best_pairs(self) -> list[TomlTable]:
         return _distinct([study.tried[study.best][1] for study in self._studies])

@@ -1,6 +1,8 @@
 """Choosing what to try next for one row."""
 
+import math
 from collections.abc import Mapping
+from typing import Any
 
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.schema import TomlTable
@@ -8,7 +10,9 @@ from corlbench.tuning.space import Range, space_of
 from corlbench.util.errors import at
 from corlbench.util.files import digest
 
-_RANDOM_TRIALS = 5
+_RANDOM_TRIALS, _PROMISING_SHARE = 5, 0.25
+_REDRAWS = 10
+"""Before settings that were tried already are tried again."""
 
 
 class Study:
@@ -24,22 +28,30 @@ class Study:
                 (kind, key): choices for kind, own in self._variants.items() for key, choices in space_of(own).items()
             }
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        sampler = optuna.samplers.TPESampler(seed=int(digest(self.label)[:8], 16), n_startup_trials=_RANDOM_TRIALS)
+        seed = int(digest(self.label)[:8], 16)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
         self.tried: list[tuple[float, TomlTable]] = []
+        self.stopped: set[int] = set()
+        """The numbers of the trials that ended after one seed."""
+        self._asked: list[tuple[Any, TomlTable]] = []
+        """Each pair, after Optuna's trial if that chose its settings."""
+        self._first_merits: list[float] = []
         self.confirmed: dict[int, float] = {}
         """The finalists' merits on fresh seeds, by their trials' numbers."""
 
     @property
     def best(self) -> int:
         """A trial's own merit has no say once there are finalists: it was chosen for its luck too."""
-        merits = self.confirmed or {number: merit for number, (merit, _) in enumerate(self.tried)}
-        return max(merits, key=merits.__getitem__)
+        return max(self.confirmed, key=self.confirmed.__getitem__) if self.confirmed else self._ranked()[0]
+
+    def _ranked(self) -> list[int]:
+        return sorted(range(len(self.tried)), key=lambda number: (number in self.stopped, -self.tried[number][0]))
 
     def finalists(self, count: int) -> list[int]:
         """The first trial and that many of the best others, or none if there is nothing to choose between."""
         distinct = {digest(self.tried[0][1]): 0}
-        for number in sorted(range(len(self.tried)), key=lambda number: -self.tried[number][0]):
+        for number in self._ranked():
             distinct.setdefault(digest(self.tried[number][1]), number)
         chosen = list(distinct.values())[: 1 + count]
         return chosen if len(chosen) > 1 else []
@@ -59,20 +71,38 @@ class Study:
         return pairs
 
     def ask(self) -> TomlTable:
-        self._trial = self._study.ask() if self.tried and self.space else None
-        return self.pair({key: self._suggest(key) for key in self.space} if self._trial else {})
+        """Several may be asked for, and then told of in the same order."""
+        from optuna.trial import TrialState
 
-    def _suggest(self, key: tuple[str, str]) -> object:
-        assert self._trial is not None
+        trial, pair = None, self.pair({})
+        for _ in range(_REDRAWS if self._asked and self.space else 0):
+            if trial is not None:
+                self._study.tell(trial, state=TrialState.FAIL)  # which counts as never tried
+            trial = self._study.ask()
+            pair = self.pair({key: self._suggest(trial, key) for key in self.space})
+            if all(pair != earlier for _, earlier in self._asked):
+                break
+        self._asked.append((trial, pair))
+        return pair
+
+    def _suggest(self, trial: Any, key: tuple[str, str]) -> object:
         name, choices = "/".join(key), self.space[key]
         if not isinstance(choices, Range):
-            return choices[self._trial.suggest_categorical(name, range(len(choices)))]
+            return choices[trial.suggest_categorical(name, range(len(choices)))]
         if isinstance(choices.low, int) and isinstance(choices.high, int):
-            return self._trial.suggest_int(name, choices.low, choices.high, log=choices.log)
-        value = self._trial.suggest_float(name, choices.low, choices.high, log=choices.log)
+            return trial.suggest_int(name, choices.low, choices.high, log=choices.log)
+        value = trial.suggest_float(name, choices.low, choices.high, log=choices.log)
         return min(max(float(f"{value:.3g}"), choices.low), choices.high)
 
-    def tell(self, pair: TomlTable, merit: float) -> None:
-        if self._trial is not None:
-            self._study.tell(self._trial, merit)
+    def is_promising(self, first_merit: float) -> bool:
+        """Whether the next trial's first seed is among the best so far."""
+        ahead = sum(earlier > first_merit for earlier in self._first_merits)
+        self._first_merits.append(first_merit)
+        return ahead < math.ceil(_PROMISING_SHARE * len(self._first_merits))
+
+    def tell(self, pair: TomlTable, merit: float, stopped: bool) -> None:
+        if (trial := self._asked[len(self.tried)][0]) is not None:
+            self._study.tell(trial, merit)
+        if stopped:
+            self.stopped.add(len(self.tried))
         self.tried.append((merit, pair))

@@ -9,7 +9,7 @@ import torch
 
 import corlbench as cb
 from corlbench import api
-from corlbench.engine.backend import compiler, hardware
+from corlbench.engine.backend import compiler, hardware, torch_private
 from corlbench.nn.modules import MLP
 from helpers import ALGORITHMS, STRATEGIES, algorithm, episodes, make_learner, train
 
@@ -167,7 +167,7 @@ def test_fp32_products_are_exact_to_fp32_whichever_library_makes_them():
 
 
 @pytest.mark.parametrize(
-    ("name", "updates", "mode"), [("bc", 20_000, "stacked"), ("iql", 2_000, "stacked"), ("iql", 50_000, "compiled")]
+    ("name", "updates", "mode"), [("bc", 2_000, "stacked"), ("iql", 500, "stacked"), ("iql", 5_000, "compiled")]
 )
 def test_only_a_budget_that_repays_it_is_compiled(name, updates, mode):
     stream = {"stages": [{"data": episodes()}]}
@@ -179,6 +179,41 @@ def test_only_a_budget_that_repays_it_is_compiled(name, updates, mode):
     }
     (sizing,) = api.make_plan(scenario, (), (), None, None, "cpu", ()).sizings.values()
     assert sizing.setup.mode == mode
+
+
+@pytest.mark.parametrize(
+    ("seeds", "rows", "updates", "sizes"),
+    [
+        (10, 1, 2000, [5, 5]),
+        (31, 1, 2000, [4] * 7 + [3]),
+        (7, 2, 2000, [4, 3]),
+        (5, 2, 2000, [5]),
+        (5, 1, 2000, [3, 2]),  # for a second core
+        (5, 1, 20, [5]),
+    ],
+)
+def test_any_number_of_seeds_makes_wide_stacks_that_share_one_shape(seeds, rows, updates, sizes):
+    scenario = {
+        "seeds": seeds,
+        "algorithms": [{"name": "iql", "hidden": [64, 64], "sweep": {"expectile": [0.7, 0.9][:rows]}}],
+        "stream": {"stages": [{"data": episodes()}]},
+        "budget": {"updates_per_stage": updates},
+    }
+    plan = api.make_plan(scenario, (), (), None, None, "cpu", ())
+    plan.prepare(lambda *_: None)
+    setups = [job.setup for job in plan.jobs(dict.fromkeys(plan.keys.values(), ()))]
+    assert sorted(len(setup.seeds) for setup in setups) == sorted(sizes * rows)
+    assert {setup.stack_width for setup in setups} == {sizes[0]}
+
+
+@pytest.mark.slow
+def test_a_short_stack_runs_the_full_ones_code_and_gives_the_same_weights(monkeypatch):
+    method = algorithm("bc", hidden=(4,))
+    full = train(make_learner(method, mode="compiled", seeds=(3, 7)))
+    monkeypatch.delattr(torch_private, "build_library")
+    short = make_learner(method, mode="compiled", seeds=(3,), stack_width=2)
+    torch.testing.assert_close(train(short), {key: value[:1] for key, value in full.items()}, rtol=0, atol=0)
+    assert short.fell_back_to is None
 
 
 def test_a_plugin_can_ask_for_torchs_precision(monkeypatch):

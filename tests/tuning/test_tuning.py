@@ -26,6 +26,11 @@ class Dial(cb.Method):
         return Setting(self.x)
 
 
+class CostlyDial(Dial):
+    def cost(self, setup):
+        return cb.Cost(flops_per_update=1e6)
+
+
 @attrs.frozen
 class Setting(cb.Learner):
     x: float
@@ -61,7 +66,7 @@ class Echo(cb.Stream):
 class Plugin:
     @cb.hookimpl
     def corlbench_algorithms(self):
-        return {"dial": Dial, "other": Dial}
+        return {"dial": Dial, "other": Dial, "costly": CostlyDial}
 
     @cb.hookimpl
     def corlbench_scenarios(self):
@@ -111,6 +116,15 @@ def test_under_heavy_noise_the_choice_is_seldom_clearly_below_the_defaults():
         losses.append((-true[unconfirmed], -true[study.best]))
     before, after = (np.array(losses) > 1).mean(0)
     assert after < 0.03 and before > 2 * after
+
+
+def test_where_seeds_cost_time_only_trials_among_the_best_quarter_so_far_get_them_all(tmp_path):
+    TRAINED.clear()
+    trials = cb.tune(SCENARIO, tmp_path, trials=14, algorithms=["costly"], finalists=0, **OPTIONS).trials
+    places = [(trials["lst"][:number] > merit).sum() + 1 for number, merit in enumerate(trials["lst"])]
+    assert trials["seeds"].tolist() == [3 if 4 * place < number + 5 else 1 for number, place in enumerate(places)]
+    assert sum(len(seeds) for _, seeds in TRAINED) == trials["seeds"].sum() < 3 * 14
+    assert trials["lst"][trials["best"]].item() == trials["lst"].max()
 
 
 def test_tuning_resumes_without_training_a_trial_again(tmp_path):
