@@ -2,6 +2,7 @@
 
 # Running a benchmark
 from .api import run as run
+from .suites import SuiteResults as SuiteResults, run_suite as run_suite
 from .tuning.search import tune as tune
 from .report.reporting import make_report as make_report
 from .report.merging import merge as merge
@@ -82,7 +83,8 @@ from .envs.physics import set_physics as set_physics
 from .data.logs.log_data import LogData as LogData
 from . import data as data
 
-# A metric, a forecaster, a reader or a logger
+# A suite, a metric, a forecaster, a reader or a logger
+from .core.suite import Suite as Suite
 from .core.metric import Metric as Metric, stage_returns as stage_returns
 from .core.forecasting import Forecaster as Forecaster, Weigh as Weigh, scaled_times as scaled_times
 from .core.reader import Reader as Reader

@@ -84,7 +84,6 @@ def other_streams():
         "Stitching, `nlst`": ("maze-stitching", "nlst", 0),
         "Luck, `lst`": ("gamble-luck", "lst", 2),
         "Pendulum drift, `per`": ("pendulum-drift", "per", 0),
-        "HalfCheetah wear, `per`": ("halfcheetah-wear", "per", 0),
     }
 
     def line(row, note="", setting=""):

@@ -82,7 +82,7 @@ def stage_of(learner, index, data):
     """For a learner that is told its task, data without an id is from each task in turn."""
     spec = learner._setup.spec
     if not spec.tasks:
-        return cb.Stage(index, data)
+        return cb.Stage(index, data, future=lambda: data)
     data = data if data.observations.shape[1] == spec.observation_size else in_task(data, (index - 1) % 3)
     return cb.Stage(index, data, int(spec.task_of(data.observations[0])))
 
@@ -99,6 +99,8 @@ def make_learner(method="iql", *strategies, updates=4, memory=30, trajectories=N
     }
     if "tasks" in needs_of(defaults["strategies"]):
         defaults |= {"spec": TASKS, "stages": 3}
+    if "future" in needs_of(defaults["strategies"]):
+        defaults["spec"] = attrs.evolve(SPEC, shows_future=True)
     setup = cb.Setup(**defaults | setup)
     method.check(setup)
     return method.learner(setup)

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from corlbench.cli import data, export, leaderboard, listing, plugin, report, run, tune
+from corlbench.cli import data, export, leaderboard, listing, plugin, report, run, suite, tune
 from corlbench.util.console import log_to_terminal, stderr
 from corlbench.util.errors import InputError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("run")(run.run)
+app.command("suite")(suite.suite)
 app.command("list")(listing.list_names)
 app.command("export")(export.export)
 app.command("report")(report.report)

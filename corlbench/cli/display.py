@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.outputs import FIGURES, Results, results_folder
-from corlbench.report.sheets import board_sheets
+from corlbench.report.sheets import across_sheet, board_sheets
 from corlbench.report.wording import duration
 from corlbench.results.rows import telling_params
 from corlbench.results.store import Store
@@ -14,6 +14,7 @@ from corlbench.util.wording import counted
 
 if TYPE_CHECKING:
     from corlbench.runner.plan.jobs import Plan
+    from corlbench.suites import SuiteResults
 
 _MOST_ROWS = 100
 
@@ -42,6 +43,19 @@ def show_results(results: Results) -> None:
     if len(results.failures):
         files.append("failures.csv")
     stdout.print(f"Wrote {', '.join(files)} and the raw records to {results.folder}")
+
+
+def show_suite(results: SuiteResults) -> None:
+    for run in results.runs.values():
+        show_results(run)
+        stdout.print()
+    if results.across is None:
+        stdout.print("No method finished every scenario, so there is no overall score.")
+        return
+    sheet = across_sheet(results.across)
+    stdout.print(f"{sheet.title}. {sheet.caption}")
+    print_table(sheet.headings, [[entry.text for entry in line] for line in sheet.lines], text_columns=1)
+    stdout.print(f"Wrote suite.csv to {results.folder}. For LaTeX and figures: corlbench report {results.folder}/*/")
 
 
 def show_plan(plan: Plan, folder: Path, workers: int | None) -> None:

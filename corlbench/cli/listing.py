@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from corlbench.plugin.registry import Registry
 
 _KINDS = {"algorithms": "algorithm", "strategies": "strategy", "scenarios": "scenario", "metrics": "metric"}
-_KINDS |= {"forecasters": "forecaster", "readers": "reader", "loggers": "logger"}
+_KINDS |= {"suites": "suite", "forecasters": "forecaster", "readers": "reader", "loggers": "logger"}
 _TOPICS = [*_KINDS, "plugins"]
 
 
@@ -43,6 +43,7 @@ def list_names(
 def _about(value: Any, registry: Registry, settings: bool) -> str:
     from corlbench.core.metric import Metric
     from corlbench.core.reader import Reader
+    from corlbench.core.suite import Suite
     from corlbench.scenario.loading import read
     from corlbench.util.settings import defaults, format_settings
 
@@ -51,6 +52,8 @@ def _about(value: Any, registry: Registry, settings: bool) -> str:
             return str(read(value, registry)[0].get("description", ""))
         except InputError as error:
             return f"broken: {error}"
+    if isinstance(value, Suite):
+        return value.description
     if isinstance(value, Reader):
         return _first_line(value.read)
     if isinstance(value, Metric):

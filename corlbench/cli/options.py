@@ -13,6 +13,7 @@ Strategies = Annotated[
     list[str] | None,
     typer.Option("--strategy", "-s", metavar="NAME", help="Run only this one; compose with +. Repeatable."),
 ]
+Seeds = Annotated[int | None, typer.Option(metavar="N", help="Run the seeds 0 to N-1.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Such as budget.updates_per_stage=500 or iql.expectile=0.9."),

@@ -16,7 +16,7 @@ def run(
     ] = None,
     algorithms: options.Algorithms = None,
     strategies: options.Strategies = None,
-    seeds: Annotated[int | None, typer.Option(metavar="N", help="Run the seeds 0 to N-1.")] = None,
+    seeds: options.Seeds = None,
     assignments: options.Assignments = None,
     device: options.Device = "auto",
     workers: options.Workers = None,

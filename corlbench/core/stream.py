@@ -37,6 +37,8 @@ class Spec:
     """If any stage is `Online`: each stage's steps, with 0 for a dataset."""
     stage_episodes: int | None = None
     """In an on-policy stream: the episodes that a strategy takes for one stage. Algorithms can run where it is set."""
+    shows_future: bool = False
+    """Whether its stages have a `future`."""
 
     @property
     def online(self) -> bool:
@@ -79,6 +81,8 @@ class Stage:
     """Equal for stages whose returns can be compared. If the spec has `tasks`, it is a position among them."""
     survey: Callable[[], Episodes] | None = None
     """Where each seed has its own data: random play that is the same for all. Only the scales come from it."""
+    future: Callable[[], Episodes] | None = None
+    """For reference rows alone: a dataset from the world in which the stage's policy will be scored."""
 
 
 class Episodic(Protocol):

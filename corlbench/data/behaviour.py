@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,9 @@ class UsersBehaviour:
         return act
 
 
-def behaviour_name(behaviour: str | Callable[..., Any]) -> str:
+def behaviour_name(behaviour: str | Callable[..., Any] | Mapping[str, float]) -> str:
+    if isinstance(behaviour, Mapping):
+        return "mixed"
     if isinstance(behaviour, str):
         return Path(behaviour).stem.rpartition(":")[2]
     return getattr(behaviour, "__name__", type(behaviour).__name__)
@@ -153,8 +155,24 @@ def uniform_behaviour(space: gym.Space[Any]) -> Behaviour:
     return lambda _, generators: (low + span * np.array([g.random(shape) for g in generators])).astype(space.dtype)
 
 
+def with_random_actions(behaviour: Behaviour, space: gym.Space[Any], share: float) -> Behaviour:
+    uniform = uniform_behaviour(space)
+
+    def act(observations: Array, generators: Sequence[np.random.Generator]) -> Array:
+        actions, replaced = behaviour(observations, generators), [each.random() < share for each in generators]
+        return np.where(
+            np.reshape(replaced, (-1,) + (1,) * (actions.ndim - 1)), uniform(observations, generators), actions
+        )
+
+    return act
+
+
 def roll_out(
-    behaviour: Behaviour | UsersBehaviour, envs: Sequence[Env], episodes: range, *key: int | str
+    behaviour: Behaviour | UsersBehaviour,
+    envs: Sequence[Env],
+    episodes: range,
+    *key: int | str,
+    random_actions: float = 0,
 ) -> list[Episodes]:
     """Play the numbered episodes side by side. Each one's start and noise depend on `key` and its number."""
     generators = [random_generator(*key, "actions", number) for number in episodes]
@@ -162,4 +180,6 @@ def roll_out(
     options = getattr(behaviour, "reset_options", None)
     envs = envs[: len(episodes)]
     act = behaviour.among(envs) if isinstance(behaviour, UsersBehaviour) else behaviour
+    if random_actions:
+        act = with_random_actions(act, envs[0].action_space, random_actions)
     return play(envs, seeds, lambda observations: act(observations, generators), options)

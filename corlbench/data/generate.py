@@ -3,8 +3,9 @@
 import functools
 import json
 import logging
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -19,11 +20,11 @@ from corlbench.data.logs.log import Log
 from corlbench.data.minari_io import MinariData
 from corlbench.envs.identity import identify_env
 from corlbench.envs.physics import Physics
-from corlbench.envs.rollout import make_env
+from corlbench.envs.rollout import Env, make_env
 from corlbench.util.errors import DamagedFile, InputError
 from corlbench.util.files import digest
 from corlbench.util.fingerprint.code import UserCode
-from corlbench.util.settings import positive
+from corlbench.util.settings import between, positive
 
 FORMAT = 1
 """Raise it when the same recipe comes to give other data."""
@@ -35,10 +36,18 @@ class GeneratedData:
     """Whole episodes of a behaviour, as many as it takes to reach `size` transitions."""
 
     env: str
-    behaviour: str | Callable[..., Any]
+    behaviour: str | Callable[..., Any] | Mapping[str, float] = attrs.field(hash=False)
+    """A table gives several behaviours, each with its share of the transitions."""
     size: int = attrs.field(validator=positive)
     seed: int = 0
     physics: Physics = attrs.field(factory=dict, hash=False)
+    random_actions: float = attrs.field(default=0.0, validator=between(0, 1))
+    """The share of steps at which a random action takes the behaviour's place."""
+
+    def __attrs_post_init__(self) -> None:
+        shares = list(self.behaviour.values()) if isinstance(self.behaviour, Mapping) else [1]
+        if not (all(type(share) in (int, float) and share > 0 for share in shares) and math.isclose(sum(shares), 1)):
+            raise InputError(f"generate: each behaviour needs a share above 0, and they must sum to 1, not {shares}")
 
     @functools.cached_property
     def recipe(self) -> dict[str, Any]:
@@ -48,7 +57,7 @@ class GeneratedData:
         return {
             "format": FORMAT,
             "env": identify_env(gym.registry[env.spec.id], UserCode()),
-            "behaviour": find_behaviour(self.behaviour, self.env, env)[1],
+            "behaviour": self._identity(env),
             "transitions": self.size,
             "seed": self.seed,
             "physics": dict(self.physics),
@@ -94,25 +103,44 @@ class GeneratedData:
         return self.log().episodes
 
     def episodes(self, progress: Progress) -> Episodes:
-        """Generate the episodes afresh."""
+        """Generate the episodes afresh. Those of several behaviours are spread evenly, so that shards are alike."""
+        if not isinstance(self.behaviour, Mapping):
+            return self._played(self.behaviour, self.size, progress)
+        parts = [self._played(name, math.ceil(share * self.size), progress) for name, share in self.behaviour.items()]
+        places = np.concatenate([(np.arange(len(part)) + 0.5) / len(part) for part in parts])
+        return Episodes.join(parts).take(np.argsort(places, kind="stable"))
+
+    def _identity(self, env: Env) -> str:
+        if isinstance(self.behaviour, Mapping):
+            text = " + ".join(f"{s} {find_behaviour(name, self.env, env)[1]}" for name, s in self.behaviour.items())
+        else:
+            text = find_behaviour(self.behaviour, self.env, env)[1]
+        return f"{text}, {self.random_actions} at random" if self.random_actions else text
+
+    def _played(self, source: str | Callable[..., Any], size: int, progress: Progress) -> Episodes:
         envs = [make_env(self.env, self.physics)]
         assert envs[0].spec is not None and envs[0].spec.max_episode_steps is not None
         horizon = envs[0].spec.max_episode_steps
-        behaviour, identity = find_behaviour(self.behaviour, self.env, envs[0])
-        task = f"Generating {behaviour_name(self.behaviour)} data"
+        behaviour, identity = find_behaviour(source, self.env, envs[0])
+        task = f"Generating {behaviour_name(source)} data"
         pieces: list[Episodes] = []
-        missing = self.size
+        missing = size
         while missing > 0:
-            progress(task, self.size - missing, self.size)
+            progress(task, size - missing, size)
             count = min(_SIDE_BY_SIDE, -(-missing // horizon))  # never more than could be needed
             envs += [make_env(self.env, self.physics) for _ in range(count - len(envs))]
-            wave = roll_out(behaviour, envs, range(len(pieces), len(pieces) + count), self.seed, identity)
+            wave = roll_out(
+                behaviour,
+                envs,
+                range(len(pieces), len(pieces) + count),
+                self.seed,
+                identity,
+                random_actions=self.random_actions,
+            )
             pieces += wave
             missing -= sum(episode.transitions for episode in wave)
-        progress(task, self.size, self.size)
+        progress(task, size, size)
         episodes = Episodes.join(pieces)
         if not np.isfinite(episodes.rewards).all():
-            raise InputError(
-                f"{behaviour_name(self.behaviour)} gave actions or rewards that are not finite in {self.env}"
-            )
+            raise InputError(f"{behaviour_name(source)} gave actions or rewards that are not finite in {self.env}")
         return episodes

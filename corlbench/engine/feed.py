@@ -1,6 +1,6 @@
 """Filling an update's inputs with the rows that a source chooses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -49,8 +49,18 @@ class Feed:
         self.inputs = input_buffers(program, setup)
         self._program, self._setup, self._memory = program, setup, memory
         self._batch_size, self._noise, self._reach = program.algorithm.batch_size, program.noise, program.reach
+        self._rewards: Array | None = None
+        """[seeds, the table's rows], while a strategy replaces any."""
 
-    def open_stage(self) -> None:
+    def open_stage(self, rewards: Sequence[Array | None] = ()) -> None:
+        """`rewards` replace those of each seed's pool, where it has any."""
+        self._rewards = None
+        if any(own is not None for own in rewards):
+            logged = Batch.unpack(self._memory.table, self._setup.spec).reward.cpu().numpy()
+            self._rewards = np.tile(logged, (len(rewards), 1))
+            for position, own in enumerate(rewards):
+                if own is not None:
+                    self._rewards[position, self._memory.row_numbers(position)] = own
         if "has_memory" in self.inputs:
             self._remembered = list(map(self._memory.remembered_rows, range(len(self._setup.seeds))))
             self.inputs["has_memory"].copy_(torch.from_numpy(self._memory.transitions() > 0))
@@ -73,7 +83,8 @@ class Feed:
             for key in ("rows", "memory_rows")
             if key in drawn
         ]
-        copies = [(self.inputs[key], values.unbind()) for key, values in drawn.items()]
+        buffers = self.inputs | {"rewards": Batch.unpack(self.inputs["rows"], self._setup.spec).reward}
+        copies = [(buffers[key], values.unbind()) for key, values in drawn.items()]
         for update in range(updates):
             for buffer, numbers in gathers:
                 torch.index_select(table, 0, numbers[update], out=buffer)
@@ -102,5 +113,7 @@ class Feed:
             if self._reach and (rows := drawn.get(f"{prefix}rows")) is not None:
                 places = drawn[f"{prefix}places"] = self._memory.places(position, rows)
                 drawn[f"{prefix}rows"] = rows_around(rows, places, self._reach)
+        if self._rewards is not None:
+            drawn["rewards"] = self._rewards[position, drawn["rows"]]
         noise = draw_noise(self._noise, shape, seed, "noise", moment, block, device=self._setup.device)
         return {key: torch.from_numpy(values) for key, values in drawn.items()} | noise

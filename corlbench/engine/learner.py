@@ -26,7 +26,7 @@ from corlbench.engine.strategy import defining, needs_of
 from corlbench.engine.task_scaling import scaler_class
 from corlbench.engine.update import Program
 from corlbench.engine.views import StageView
-from corlbench.engine.weighing import DatasetSource, Weights, checked, restored, saved, weigh
+from corlbench.engine.weighing import DatasetSource, Weights, checked, relabel, restored, saved, weigh
 from corlbench.util.seeding import random_generator
 
 if TYPE_CHECKING:
@@ -68,18 +68,22 @@ class EngineLearner(Learner):
         return self._learn_dataset(stage, self._setup.budget.updates_per_stage)
 
     def _learn_dataset(self, stage: Stage, updates: int) -> Iterator[int]:
-        episodes = _shared_episodes(stage)
+        foresees = "future" in needs_of(self._setup.strategies)
+        episodes = stage.future() if foresees and stage.future else _shared_episodes(stage)
         is_new = stage.index != self._stage  # otherwise this is a resumed stage
         if is_new:
             self._move_to(stage.task, episodes)
         self._memory.open_stage(stage.index, episodes, self._scaler, stage.task)
         if is_new:
             diverged = self.diverged()
-            self._weights = [weigh(self._pool(own.position), self._setup, diverged) for own in self._interludes]
+            self._weights = [
+                weigh(pool, self._setup, diverged) | relabel(pool, self._setup, diverged)
+                for pool in map(self._pool, range(self._executor.width))
+            ]
             self._start_stage(stage.index, stage.task)
             self._announce_stage()
             self._take_aim()
-        self._feed.open_stage()
+        self._feed.open_stage([own.get("rewards") for own in self._weights])
         source = DatasetSource(self._setup.seeds, self._memory, self._weights)
         self._within_stage, drawn = True, self._draw_block(source, updates)
         while drawn is not None:
@@ -253,11 +257,15 @@ class EngineLearner(Learner):
             progress=self._done_in_stage / self._stage_length(),
             updates=self._executor.updates,
             rescaled=self._rescaled,
+            online=self._is_collecting(),
             fresh_weights=lambda: flatten(self._program.fresh_parts(*key)[part].module).to(self._setup.device),
             pool=functools.partial(self._pool, seed.position),
             sample=functools.partial(self._sample, seed.position),
             key=key,
         )
+
+    def _is_collecting(self) -> bool:
+        return False
 
     def _stage_length(self) -> int:
         return self._setup.length_of(self._stage)

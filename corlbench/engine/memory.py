@@ -40,6 +40,8 @@ class Memory:
         self._current = [nothing] * len(seeds)
         self._counted = [0] * len(seeds)
         """How many of each seed's current trajectories are in its pool. One that is still in progress is not."""
+        self._results: list[dict[object, Any]] = [{} for _ in seeds]
+        """Of `Pool.once`, for each seed's pool as it now is."""
         self._stage = 0
         self._earned: Array | None = None
 
@@ -107,13 +109,13 @@ class Memory:
         """With raw rows that may yet change. `declare` says which are whose."""
         self._stage, self._task, self._new_rows, self._scaler = index, task, rows, scaler
         self.table = scaled_table([self._remembered, rows], self._spec, scaler).to(self.table.device)
-        self._earned = None
+        self._earned, self._results = None, [{} for _ in self._seeds]
 
     def refresh(self, rows: Array) -> None:
         """Take up the changes to these of the stage's raw rows."""
         scaled = scaled_table([self._new_rows[rows]], self._spec, self._scaler).to(self.table.device)
         self.table[torch.from_numpy(self.first_new_row + rows).to(self.table.device)] = scaled
-        self._earned = None
+        self._earned, self._results = None, [{} for _ in self._seeds]
 
     def declare(self, position: int, first: int, counted: int, columns: dict[str, Array]) -> None:
         """One seed's trajectories of this stage, which lie end to end from the stage's row `first`."""
@@ -134,8 +136,9 @@ class Memory:
             return torch.cat([q(self.table[chunk]) for chunk in chunks]).double().cpu().numpy()
 
         def read(rows: Array) -> Batch:
-            return Batch.unpack(self.table[torch.from_numpy(self.row_numbers(position)[rows])].cpu(), self._spec)
+            return Batch.unpack(self.table[torch.from_numpy(numbers()[rows])].cpu(), self._spec)
 
+        numbers = functools.cache(functools.partial(self.row_numbers, position))
         columns = self._trajectories(position)
         for name in ("starts", *_OF_A_CUT_START):
             del columns[name]
@@ -145,7 +148,8 @@ class Memory:
             missing = whole_lengths[own].max(initial=0) - whole_lengths[own]
             columns["returns"][own] += missing * self._scaler.of(task).poor_reward
         q_of_own_rows = q and functools.partial(q_of_rows, q)
-        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_own_rows, read=read, **columns)
+        results = self._results[position]
+        return Pool(self._seeds[position], self._stage, q_of_rows=q_of_own_rows, read=read, results=results, **columns)
 
     def close_stage(self, priorities: Sequence[Array | None], budget: Budget) -> None:
         """Keep each seed's best trajectories (None keeps nothing), and drop every other row."""

@@ -233,6 +233,9 @@ class OnlineLearner(EngineLearner):
         first = self._memory.first_new_row + self._buffer.row_of(position, self._buffer.oldest[position])
         return range(first, first + self._buffer.held[position])
 
+    def _is_collecting(self) -> bool:
+        return self._source is not None
+
     def _stage_length(self) -> int:
         return self._setup.spec.stage_episodes or super()._stage_length()
 

@@ -1,6 +1,7 @@
 """What a strategy sees of the data: one seed's memory and the current stage."""
 
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import numpy as np
@@ -31,6 +32,13 @@ class Pool:
     _read: Callable[[Array], Batch]
     tasks: Array = attrs.Factory(lambda pool: np.zeros_like(pool.stages), takes_self=True)
     """Returns can be compared only within a task."""
+    _results: dict[object, Any] = attrs.field(factory=dict)
+
+    def once[Result](self, work: Callable[[Pool], Result]) -> Result:
+        """`work(pool)`, which is done only once for all the hooks that see the same data."""
+        if work not in self._results:
+            self._results[work] = work(self)
+        return self._results[work]
 
     @property
     def remembered(self) -> Array:
@@ -64,7 +72,11 @@ class Pool:
         rows = ranges(self.first_rows[own], self.lengths[own])
         columns = {name: getattr(self, name)[own] for name in ("stages", "tasks", "numbers", "lengths", "returns")}
         return attrs.evolve(
-            self, q_of_rows=q and (lambda: q()[rows]), read=lambda numbers: self._read(rows[numbers]), **columns
+            self,
+            q_of_rows=q and (lambda: q()[rows]),
+            read=lambda numbers: self._read(rows[numbers]),
+            results={},
+            **columns,
         )
 
     def weigh_by_task(self, weigh: Callable[[Pool], Array]) -> Array:

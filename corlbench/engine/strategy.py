@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from corlbench.engine.algorithm import Algorithm
 
 StrategyState = dict[str, Tensor]
-NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales", "tasks", "off_policy")
+NEEDS = ("q", "memory", "memory_batch", "all_data", "fixed_scales", "tasks", "off_policy", "future")
 _HOOKS: tuple[str, ...] = ("adapt", "restart", "penalty", "gradient", "step", "revise", "settle", "weights_for", "rows")
-_HOOKS += ("priorities", "sampling_weights", "loss_weights")
+_HOOKS += ("priorities", "sampling_weights", "loss_weights", "rewards")
 
 
 class Strategy:
@@ -44,8 +44,9 @@ class Strategy:
     @property
     def needs(self) -> tuple[str, ...]:
         """Any of "q" (a critic), "memory", "memory_batch" (in `part.step`), "all_data" (no budget),
-        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages), "tasks" (their ids)
-        and "off_policy" (the algorithm's loss holds for rows that another policy collected).
+        "fixed_scales" (the first stage's, so that nothing rewrites the weights between stages), "tasks" (their ids),
+        "off_policy" (the algorithm's loss holds for rows that another policy collected) and "future" (under drift, the
+        next stage's data in place of this one's).
         """
         return ()
 
@@ -129,6 +130,13 @@ class Strategy:
         """A factor on each row's loss, of either sign."""
         raise NotImplementedError
 
+    def rewards(self, pool: Pool) -> Array | None:
+        """While a dataset is learned: a reward for each row in place of the logged one, in the units of `pool.batch`.
+
+        None changes nothing. The memory keeps the logged rewards, and returns to go are made from those.
+        """
+        raise NotImplementedError
+
     def stage_weights(self, stages: int) -> Array | None:
         """For the figure weights.png: how much each stage counts once that many have passed."""
         return None
@@ -177,6 +185,8 @@ def check_strategies(algorithm: Algorithm, setup: Setup) -> None:
         raise InputError("the strategy makes up single steps, and the algorithm learns from the steps before each too")
     if "tasks" in needs and not setup.spec.tasks:
         raise InputError("the strategy must be told the task: give each stage a `task`, and leave `task_ids` on")
+    if "future" in needs and not setup.spec.shows_future:
+        raise InputError('the strategy trains on the next stage\'s data, which needs kind = "drifting-datasets"')
     if len(defining("weights_for", setup.strategies)) > 1:
         raise InputError("two of the strategies choose each task's weights")
     for strategy in setup.strategies:

@@ -132,6 +132,8 @@ class StageView:
     """So far, over the whole stream."""
     rescaled: bool
     """Whether its task has come before with other scales, for which the weights from then were made."""
+    online: bool
+    """Whether the learner collects the stage's data itself."""
     fresh_weights: Callable[[], Tensor]
     """The part's weights as a new network would have them. They differ from one moment to another."""
     # Most calls of a strategy need none of these, so they are made on demand.

@@ -15,7 +15,7 @@ from corlbench.engine.strategy import defining
 from corlbench.util.seeding import random_generator
 
 Weights = dict[str, Array]
-"""Of a pool's rows: "knots" to draw them by and, if a strategy gives any, their "loss" weights."""
+"""Of a pool's rows: "knots" to draw them by and, if a strategy gives any, their "loss" weights and "rewards"."""
 
 
 def checked(values: Array, count: int, method: str, unit: str) -> Array:
@@ -37,6 +37,14 @@ def weigh(pool: Pool, setup: Setup, diverged: Sequence[int]) -> Weights:
     if defining("loss_weights", setup.strategies):
         weights["loss"] = np.prod([np.ones(rows), *factors["loss_weights"]], axis=0).astype(np.float32)
     return weights
+
+
+def relabel(pool: Pool, setup: Setup, diverged: Sequence[int]) -> Weights:
+    """By the first strategy that has other rewards to give."""
+    for strategy in defining("rewards", () if pool.seed in diverged else setup.strategies):
+        if (rewards := strategy.rewards(pool)) is not None:
+            return {"rewards": checked(rewards, int(pool.lengths.sum()), "rewards", "row").astype(np.float32)}
+    return {}
 
 
 def saved(per_seed: Sequence[dict[str, Array]]) -> list[dict[str, Any]]:

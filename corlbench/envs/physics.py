@@ -24,7 +24,7 @@ _nominal: weakref.WeakKeyDictionary[object, dict[str, Any]] = weakref.WeakKeyDic
 
 
 def set_physics(env: gym.Env[Any, Any], physics: Physics) -> None:
-    """Call it before `reset`. Parameters are mass, friction, gravity and motor in MuJoCo, and attributes elsewhere.
+    """Call it before `reset`. Parameters are mass, friction, gravity and motor in MuJoCo, and attributes anywhere.
 
     Those left out go back to their nominal values.
     """
@@ -32,31 +32,32 @@ def set_physics(env: gym.Env[Any, Any], physics: Physics) -> None:
     nominal = _nominal.setdefault(raw, {})
     if not (physics := {**dict.fromkeys(nominal, 1), **physics}):
         return
-    if isinstance(getattr(raw, "model", None), mujoco.MjModel):
-        _scale_model(raw.model, physics, nominal)
-    else:
-        _scale_attributes(raw, physics, nominal)
+    of_model = _MUJOCO.keys() if isinstance(getattr(raw, "model", None), mujoco.MjModel) else set()
+    # Gymnasium's own robots keep only the settings of the simulator and its pictures in theirs.
+    attributes = {} if type(raw).__module__.startswith("gymnasium.envs.mujoco") else _attributes_of(raw)
+    if strange := physics.keys() - of_model - attributes.keys():
+        raise unknown("parameter", min(strange), [*of_model, *attributes])
+    if own := {name: factor for name, factor in physics.items() if name in of_model}:
+        _scale_model(raw.model, own, nominal)
+    for name in physics.keys() - of_model:
+        setattr(raw, name, physics[name] * nominal.setdefault(name, attributes[name]))
+    if hasattr(raw, "polemass_length"):  # CartPole works these out once, when it is made
+        raw.total_mass, raw.polemass_length = raw.masspole + raw.masscart, raw.masspole * raw.length
 
 
 def _scale_model(model: Any, physics: Physics, nominal: dict[str, Any]) -> None:
     for name, factor in physics.items():
-        if name not in _MUJOCO:
-            raise unknown("parameter", name, _MUJOCO)
         arrays = _MUJOCO[name](model)
         for array, original in zip(arrays, nominal.setdefault(name, list(map(np.copy, arrays))), strict=True):
             array[...] = factor * original
     mujoco.mj_setConst(model, mujoco.MjData(model))  # it overwrites the positions in the data that it is given
 
 
-def _scale_attributes(raw: Any, physics: Physics, nominal: dict[str, Any]) -> None:
-    attributes = vars(type(raw)) | vars(raw)
-    numbers = {
-        name for name, value in attributes.items() if isinstance(value, int | float) and not isinstance(value, bool)
+def _attributes_of(raw: Any) -> dict[str, float]:
+    """The numbers that may be scaled."""
+    return {
+        name: value
+        for name, value in (vars(type(raw)) | vars(raw)).items()
+        if isinstance(value, int | float) and not isinstance(value, bool)
+        if not name.startswith("_") and name not in ("total_mass", "polemass_length", "version")
     }
-    known = {name for name in numbers if not name.startswith("_")} - {"total_mass", "polemass_length"}
-    for name, factor in physics.items():
-        if name not in known:
-            raise unknown("parameter", name, known)
-        setattr(raw, name, factor * nominal.setdefault(name, attributes[name]))
-    if hasattr(raw, "polemass_length"):  # CartPole works these out once, when it is made
-        raw.total_mass, raw.polemass_length = raw.masspole + raw.masscart, raw.masspole * raw.length

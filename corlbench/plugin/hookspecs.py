@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from corlbench.core.metric import Metric
     from corlbench.core.reader import Reader
     from corlbench.core.stream import Stream
+    from corlbench.core.suite import Suite
     from corlbench.engine.strategy import Strategy
 
 hookspec = pluggy.HookspecMarker("corlbench")
@@ -34,6 +35,12 @@ def corlbench_strategies() -> Mapping[str, type[Strategy]]:
 @hookspec
 def corlbench_scenarios() -> Mapping[str, Path | type[Stream]]:
     """Scenario files to run by name, and subclasses of `Stream` to use as a `kind` of stream."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_suites() -> Mapping[str, Suite]:
+    """Instances of `Suite`."""
     raise NotImplementedError
 
 

@@ -26,12 +26,13 @@ _ACCEPTED = {
     "corlbench_algorithms": {"algorithm": "corlbench.core.learner:Method"},
     "corlbench_strategies": {"strategy": "corlbench.engine.strategy:Strategy"},
     "corlbench_scenarios": {"scenario": "pathlib:Path", "stream kind": "corlbench.core.stream:Stream"},
+    "corlbench_suites": {"suite": "corlbench.core.suite:Suite"},
     "corlbench_metrics": {"metric": "corlbench.core.metric:Metric"},
     "corlbench_forecasters": {"forecaster": "corlbench.core.forecasting:Forecaster"},
     "corlbench_readers": {"reader": "corlbench.core.reader:Reader"},
     "corlbench_loggers": {"logger": "corlbench.core.logger:Logger"},
 }
-_INSTANCES = ("scenario", "metric", "reader")
+_INSTANCES = ("scenario", "suite", "metric", "reader")
 
 
 @attrs.frozen

@@ -20,6 +20,11 @@ def plans(registry: Registry, name: str) -> None:
     Plan(load(name, registry), "cpu")
 
 
+def plans_each(registry: Registry, name: str) -> None:
+    for scenario in registry.get("suite", name).scenarios:
+        plans(registry, scenario)
+
+
 def gives_a_number(registry: Registry, name: str) -> None:
     metric, stages, random = registry.get("metric", name), np.repeat(np.arange(5), 3), np.random.default_rng(0)
     measured = ["return", *metric.needs]
@@ -42,5 +47,6 @@ def gives_a_number(registry: Registry, name: str) -> None:
 
 CLAIMS: dict[str, tuple[str, Callable[[Registry, str], None]]] = {
     "scenario": ("every row can run", plans),
+    "suite": ("every row can run", plans_each),
     "metric": ("it gives one number", gives_a_number),
 }

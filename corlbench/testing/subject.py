@@ -23,6 +23,8 @@ from corlbench.scenario.loading import load
 from corlbench.util.errors import InputError
 
 MEMORY, _UPDATES = 50, 60
+_DRIFT = [{"parameter": "m", "to": 2, "period": 2}]
+_DRIFTING_DATASETS = {"kind": "drifting-datasets", "env": "Pendulum-v1", "datasets": 2, "size": 200, "drift": _DRIFT}
 
 
 class Nonconformance(AssertionError):
@@ -89,6 +91,7 @@ class Subject:
             _offline(True),
             _tasks(),
             _online(),
+            {"stream": _DRIFTING_DATASETS},
             {"stream": {"kind": "drift", "env": "recommender", "episodes": 40}},
         ):
             try:

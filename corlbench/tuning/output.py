@@ -62,6 +62,8 @@ def _of_first_release(folder: Path) -> Iterator[Path]:
 
 def _relocated(value: Any, old: Path, new: Path, key: str = "") -> Any:
     """A table for a file in another folder, without the None that TOML lacks."""
+    if isinstance(value, Mapping) and key == "generate":
+        return {_relocated(name, old, new, key): share for name, share in value.items()}
     if isinstance(value, Mapping):
         return {name: _relocated(item, old, new, name) for name, item in value.items() if item is not None}
     if isinstance(value, list | tuple):

@@ -14,6 +14,8 @@ from corlbench.results.rows import Row, short_labels
 
 MAX_RIVALS, MAX_METHODS = 100, 12
 _RESAMPLES = 2000
+_OWN, _FINAL = "normalised score that ranks each board", "normalised final score"
+_RELATIVE = "ranking metric, from each board's worst row (0) to its best (100)"
 
 
 def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = None) -> Array:
@@ -36,11 +38,16 @@ def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = 
 class Across:
     """The methods that every board has, best first."""
 
-    boards: int
+    names: list[str]
+    """Of each board's scenario."""
     scale: str
     scores: dict[str, Array]
     """Each method's [seeds, boards]."""
     left_out: list[str]
+
+    @property
+    def boards(self) -> int:
+        return len(self.names)
 
     def iqm(self, method: str) -> tuple[float, float, float]:
         """The mean of the middle half of a method's scores, with its interval."""
@@ -64,14 +71,18 @@ class Across:
         return float(wins.mean()), low, high
 
 
-def across(all_standings: Sequence[Standings]) -> Across | None:
+def across(all_standings: Sequence[Standings], most: int | None = MAX_METHODS) -> Across | None:
     boards = [
         (standings, rows) for standings in all_standings for rows in standings.boards if not standings.doubt(rows[0])
     ]
     if len(boards) < 2:
         return None
-    normalised = all(rows[0].facts.reference for _, rows in boards)
-    by_method = [_scores(standings, rows, normalised) for standings, rows in boards]
+    scale = _RELATIVE
+    if all(standings.ranks_by_score for standings, _ in boards):
+        scale = _OWN
+    elif all(rows[0].facts.reference for _, rows in boards):
+        scale = _FINAL
+    by_method = [_scores(standings, rows, scale) for standings, rows in boards]
     scores, every = {}, list(dict.fromkeys(itertools.chain(*by_method)))
     for method in every:
         if all(method in own for own in by_method):
@@ -79,21 +90,18 @@ def across(all_standings: Sequence[Standings]) -> Across | None:
             matrix = np.array([[own[method][seed] for own in by_method] for seed in seeds])
             if seeds and np.isfinite(matrix).all():
                 scores[method] = matrix
-    best = sorted(scores, key=lambda method: -_iqm(scores[method].ravel()))[:MAX_METHODS]
-    scale = (
-        "normalised final score" if normalised else "ranking metric, from each board's worst row (0) to its best (100)"
-    )
-    return (
-        Across(len(boards), scale, {m: scores[m] for m in best}, [m for m in every if m not in best]) if best else None
-    )
+    best = sorted(scores, key=lambda method: -_iqm(scores[method].ravel()))[:most]
+    names, left_out = [standings.run.about.name for standings, _ in boards], [m for m in every if m not in best]
+    return Across(names, scale, {m: scores[m] for m in best}, left_out) if best else None
 
 
-def _scores(standings: Standings, rows: list[Row], normalised: bool) -> dict[str, dict[int, float]]:
+def _scores(standings: Standings, rows: list[Row], scale: str) -> dict[str, dict[int, float]]:
     """By method and seed. A row that lost seeds has none: the survivors alone would flatter it."""
     whole = [row for row in rows if not standings.failed(row)]
-    values = {row: standings.final_returns(row) if normalised else standings.merit(row) for row in whole}
+    values = {row: standings.final_returns(row) if scale == _FINAL else standings.merit(row) for row in whole}
     means = [float(own.mean()) for own in values.values() if np.isfinite(own).all()] or [0.0]
-    low, high = rows[0].facts.reference if normalised and rows[0].facts.reference else (min(means), max(means))
+    ends = {_OWN: (0, 100), _FINAL: rows[0].facts.reference}
+    low, high = ends.get(scale) or (min(means), max(means))
     labels = short_labels(rows)
     return {labels[row]: {} for row in rows} | {
         labels[row]: dict(zip(standings.seeds(row).tolist(), 100 * (own - low) / (high - low or 1), strict=True))

@@ -49,6 +49,12 @@ class Standings:
         self.errors = {row: self._measure_errors(row) for row in self._cells}
         """The standard error that each metric has from being an estimate. It is 0 for returns that were played."""
 
+    @property
+    def ranks_by_score(self) -> bool:
+        """Whether the ranking metric is on the scale of normalised scores."""
+        metric = self._computed[self.ranking]
+        return metric.normalised and metric.higher_is_better
+
     def interval(self, row: Row, metric: str) -> tuple[float, float, float]:
         """The mean over seeds, and the ends of its 95% interval."""
         return mean_interval(self.values[row][metric], self.errors[row][metric])

@@ -3,7 +3,8 @@
 import corlbench as cb
 from corlbench_builtin.strategies.agem import AGEM
 from corlbench_builtin.strategies.anchored import EWC, L2, MAS
-from corlbench_builtin.strategies.by_return import ReturnWeighted, TopEpisodes
+from corlbench_builtin.strategies.average import Average
+from corlbench_builtin.strategies.by_return import ReturnWeighted, TopEpisodes, UpperGroup
 from corlbench_builtin.strategies.distillation import LwF, ReplayCloning
 from corlbench_builtin.strategies.forecast import Forecast
 from corlbench_builtin.strategies.generative import GenerativeReplay
@@ -12,8 +13,8 @@ from corlbench_builtin.strategies.packnet import PackNet
 from corlbench_builtin.strategies.path_integral import SI, RWalk
 from corlbench_builtin.strategies.plasticity import ContinualBackprop, L2Init, ReDo
 from corlbench_builtin.strategies.ratchet import Ratchet
-from corlbench_builtin.strategies.references import Joint, Naive, Separate
-from corlbench_builtin.strategies.replay import Replay
+from corlbench_builtin.strategies.references import Foresight, Joint, Naive, Separate
+from corlbench_builtin.strategies.replay import Recency, Replay
 from corlbench_builtin.strategies.restarts import Scratch, ShrinkPerturb
 
 
@@ -34,9 +35,12 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "redo": ReDo,
         "continual-backprop": ContinualBackprop,
         "l2-init": L2Init,
+        "average": Average,
+        "recency": Recency,
         "forecast": Forecast,
         "return-weighted": ReturnWeighted,
         "top-episodes": TopEpisodes,
+        "upper-group": UpperGroup,
         "ratchet": Ratchet,
         "generative-replay": GenerativeReplay,
         "multi-head": MultiHead,
@@ -44,4 +48,5 @@ def corlbench_strategies() -> dict[str, type[cb.Strategy]]:
         "separate": Separate,
         "scratch": Scratch,
         "joint": Joint,
+        "foresight": Foresight,
     }

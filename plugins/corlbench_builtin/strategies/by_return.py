@@ -44,3 +44,38 @@ class TopEpisodes(cb.Strategy):
     def _within_task(self, pool: cb.Pool) -> cb.Array:
         returns = pool.per_row(pool.returns)
         return (returns >= np.quantile(returns, 1 - self.share, method="higher")).astype(np.float64)
+
+
+@attrs.frozen(kw_only=True)
+class UpperGroup(cb.Strategy):
+    """If the returns fall clearly into two groups, train on and remember the upper one alone."""
+
+    search_space = {"explained": {"low": 0.6, "high": 0.95}}
+
+    explained: float = attrs.field(default=0.85, validator=cb.between(0, 1))
+    """The share of the returns' variance that the split must explain. Of a bell curve's, it explains 0.64."""
+
+    def priorities(self, pool: cb.Pool) -> cb.Array:
+        priorities = pool.lottery()
+        for task in np.unique(pool.tasks).tolist():
+            priorities[np.flatnonzero(pool.tasks == task)[~self._chosen(pool.of_task(task))]] = -np.inf
+        return priorities
+
+    def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        return pool.weigh_by_task(lambda own: own.per_row(self._chosen(own)).astype(np.float64))
+
+    def _chosen(self, pool: cb.Pool) -> cb.Array:
+        upper, explained = best_split(pool.returns, np.ones(len(pool.returns)))
+        return upper | (explained <= self.explained)
+
+
+def best_split(returns: cb.Array, weights: cb.Array) -> tuple[cb.Array, float]:
+    """Otsu's: which returns lie above the cut that explains most of their variance, and the share that it explains."""
+    values, which = np.unique(returns, return_inverse=True)
+    if len(values) < 2:
+        return np.ones(len(returns), bool), 0.0
+    shares = np.bincount(which, weights) / weights.sum()
+    centred = values - shares @ values
+    below = np.cumsum(shares)[:-1]
+    between = np.cumsum(shares * centred)[:-1] ** 2 / (below * (1 - below))
+    return returns > values[between.argmax()], between.max() / (shares @ centred**2)

@@ -23,6 +23,15 @@ class Joint(cb.Strategy):
 
 
 @attrs.frozen
+class Foresight(cb.Strategy):
+    """Reference under drift: train on the next stage's own data, from the world that will score the policy."""
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return ("future",)
+
+
+@attrs.frozen
 class Separate(cb.Strategy):
     """Reference: a model for each task, which carries on where it stopped when its task returns."""
 

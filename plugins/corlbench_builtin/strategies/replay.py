@@ -42,3 +42,23 @@ class Replay(cb.Strategy):
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
         return share_for_memory(self.share, pool)
+
+
+@attrs.frozen(kw_only=True)
+class Recency(cb.Strategy):
+    """Remember the latest stages, and draw from each `decay` times as often as from the next."""
+
+    search_space = {"decay": {"low": 0.0, "high": 1.0}}
+
+    decay: float = attrs.field(default=0.5, validator=cb.between(0, 1))
+
+    def priorities(self, pool: cb.Pool) -> cb.Array:
+        """A sample of all stages, in which each counts as it does in training."""
+        with np.errstate(divide="ignore"):
+            return np.log(self._weights(pool)) - np.log(-np.log(pool.lottery()))
+
+    def sampling_weights(self, pool: cb.Pool) -> cb.Array:
+        return pool.per_row(self._weights(pool) / np.bincount(pool.stages, pool.lengths)[pool.stages])
+
+    def _weights(self, pool: cb.Pool) -> cb.Array:
+        return self.decay ** (pool.current_stage - pool.stages).astype(np.float64)

@@ -6,8 +6,9 @@ import corlbench as cb
 from corlbench_builtin.streams.datasets import DatasetStream
 from corlbench_builtin.streams.drift import DriftStream
 from corlbench_builtin.streams.drifting_datasets import DriftingDatasets
-from corlbench_builtin.worlds import gamble, gymnasium_envs, locomotion, maze, scrambled
+from corlbench_builtin.worlds import chase, gamble, gymnasium_envs, locomotion, maze, scrambled
 
+chase.register()
 gamble.register()
 locomotion.register()
 maze.register()
@@ -26,3 +27,11 @@ def corlbench_scenarios() -> dict[str, Path | type[cb.Stream]]:
         "drifting-datasets": DriftingDatasets,
     }
     return kinds | {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+@cb.hookimpl
+def corlbench_suites() -> dict[str, cb.Suite]:
+    quality = ("order", "tiers", "mixed", "noisy", "stitching", "luck")
+    streams = (*quality, "tasks", "uneven-tasks", "trend", "season", "abrupt")
+    description = "Eleven offline streams of uneven quality, of tasks and of drift, each of which asks one question."
+    return {"core": cb.Suite(description, tuple(f"core-{name}" for name in streams))}

@@ -28,7 +28,8 @@ class StageEntry(cb.data.ReadOptions):
     reference: tuple[float, ...] | None = None
     """The returns that score 0 and 100 on its task."""
     generate: Any = None
-    """A behaviour's name, or a function."""
+    """A behaviour's name, a function, or a table of names with their shares of the transitions."""
+    random_actions: float = attrs.field(default=0.0, validator=cb.between(0, 1))
     minari: str | None = None
     file: Path | None = None
     data: Any = None
@@ -49,13 +50,14 @@ class StageEntry(cb.data.ReadOptions):
             raise cb.InputError("give exactly one of the keys 'generate', 'minari', 'file', 'data' and 'online'")
         if self.online and (self.transitions or self.shards > 1 or self.split or self.stated() or self.clip_actions):
             raise cb.InputError("an `online` stage takes only the keys 'task', 'env' and 'reference' besides")
-        if not (self.generate is None or isinstance(self.generate, str) or callable(self.generate)):
+        if not (self.generate is None or isinstance(self.generate, str | Mapping) or callable(self.generate)):
             raise cb.InputError(f"generate: expected a behaviour's name in quotes, not {self.generate!r}")
         require_references(self.reference)
         if self.generate is not None and self.transitions is None:
             raise cb.InputError("the key 'transitions' is missing: say how much data to generate")
-        if self.generate is None and self.seed:
-            raise cb.InputError("'seed' applies only to generated data")
+        for key in ("seed", "random_actions"):
+            if self.generate is None and getattr(self, key):
+                raise cb.InputError(f"{key!r} applies only to generated data")
         if self.split is not None and (self.shards > 1 or self.generate is not None):
             raise cb.InputError("'split' cannot be used with 'shards' or 'generate'")
         if (self.generate is not None or self.minari is not None) and self.stated():
@@ -68,7 +70,7 @@ class StageEntry(cb.data.ReadOptions):
     def located(self, folder: Path) -> Self:
         return attrs.evolve(
             self,
-            generate=locate_behaviour(self.generate, folder) if isinstance(self.generate, str) else self.generate,
+            generate=locate_behaviour(self.generate, folder),
             file=self.file and folder / self.file.expanduser(),
         )
 
@@ -80,7 +82,9 @@ class StageEntry(cb.data.ReadOptions):
         if self.generate is not None and self.transitions is not None:
             if env is None:
                 raise cb.InputError("generating data needs the stream's `env`")
-            return cb.data.GeneratedData(env, self.generate, self.transitions, self.seed)
+            return cb.data.GeneratedData(
+                env, self.generate, self.transitions, self.seed, random_actions=self.random_actions
+            )
         if self.minari is not None:
             return cb.data.MinariData(self.minari)
         group = {"group": self.split.column} if self.split and self.split.column else {}
@@ -197,8 +201,11 @@ def offline_spec(env: gym.Env[Any, Any]) -> cb.Spec:
     return cb.Spec(env.observation_space, env.action_space, horizon=env.spec.max_episode_steps)
 
 
-def locate_behaviour(behaviour: str, folder: Path) -> str:
-    return str(folder / Path(behaviour).expanduser()) if behaviour.endswith(".safetensors") else behaviour
+def locate_behaviour(behaviour: Any, folder: Path) -> Any:
+    if isinstance(behaviour, Mapping):
+        return {locate_behaviour(name, folder): share for name, share in behaviour.items()}
+    is_file = isinstance(behaviour, str) and behaviour.endswith(".safetensors")
+    return str(folder / Path(behaviour).expanduser()) if is_file else behaviour
 
 
 def describe_data(data: cb.Episodes) -> dict[str, Any]:

@@ -19,6 +19,7 @@ import corlbench as cb
 _POLICIES = Path(__file__).parent / "policies"
 _POOR_SHARE = 0.5
 """Of the poor behaviour's actions, which are random."""
+_VELOCITY, _READINGS, _WHIM = 8, 17, 1.5
 _ANKLE_SIGNS, _CONTACT_FORCES = np.array([1, -1, -1, 1]), 78
 
 
@@ -91,11 +92,20 @@ class CheetahVel(Family):
         return self.np_random.uniform(0, 3)
 
     def take_up(self, task: float) -> cb.Array:
-        self._speed = float(task)
-        return np.array([2 * self._speed - 3])
+        self.speed = float(task)
+        return np.array([2 * self.speed - 3])
+
+    @property
+    def behaviours(self) -> dict[str, Callable[..., cb.Array]]:
+        return super().behaviours | {"wander": self._wander}
+
+    def _wander(self, observations: cb.Array, generators: Sequence[np.random.Generator]) -> cb.Array:
+        """It speeds up and slows down at random, whatever the task."""
+        wishes = observations[:, _VELOCITY] + [generator.normal(0, _WHIM) for generator in generators]
+        return self._policy(np.column_stack([observations[:, :_READINGS], 2 * wishes.clip(0, 3) - 3]), generators)
 
     def reward(self, action: cb.Array, info: dict[str, float]) -> float:
-        return -abs(info["x_velocity"] - self._speed) - 0.05 * np.square(action).sum()
+        return -abs(info["x_velocity"] - self.speed) - 0.05 * np.square(action).sum()
 
 
 class AntDir(Family):

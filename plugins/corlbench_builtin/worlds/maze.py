@@ -50,7 +50,10 @@ class PointMaze(gym.Env[cb.Array, cb.Array]):
 
     version = 1
 
-    def __init__(self) -> None:
+    def __init__(self, speed: float = SPEED) -> None:
+        if not 0 < speed < 1:
+            raise cb.InputError(f"speed: must lie between 0 and 1, a wall's thickness, not {speed}")
+        self._speed = speed
         self.observation_space = gym.spaces.Box(-1, 1, (2,), np.float32)
         self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
         self.behaviours = {"first-leg": Patrol(0, 6), "middle-leg": Patrol(5, 11), "last-leg": Patrol(10, LENGTH)}
@@ -66,7 +69,7 @@ class PointMaze(gym.Env[cb.Array, cb.Array]):
         return self._observation(), {}
 
     def step(self, action: cb.Array) -> tuple[cb.Array, float, bool, bool, dict[str, Any]]:
-        for move in np.diag(SPEED * np.clip(action, -1, 1)):  # one axis at a time, to slide along walls
+        for move in np.diag(self._speed * np.clip(action, -1, 1)):  # one axis at a time, to slide along walls
             x, y = moved = self._position + move
             if 0 <= x < 5 and 0 <= y < 5 and not WALLS[int(y), int(x)]:
                 self._position = moved

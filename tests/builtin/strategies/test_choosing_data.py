@@ -1,5 +1,6 @@
 """Ratchet, and the baselines that go by return."""
 
+import attrs
 import numpy as np
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import corlbench as cb
 from corlbench.engine.memory import Memory
 from corlbench.engine.scaling import Scaler
+from corlbench_builtin.strategies.by_return import best_split
 from corlbench_builtin.strategies.verdict import LEAST_NOVELTY, Verdict, judge, novelty, start_alike
 from helpers import SPEC, STRATEGIES, UNSCALED, algorithm, episodes, make_learner, train
 
@@ -144,3 +146,48 @@ def test_return_weights_by_hand():
 )
 def test_the_top_half_of_episodes(returns, chosen):
     assert STRATEGIES["top-episodes"](share=0.5).sampling_weights(pool_of(paying(*returns))).tolist() == chosen
+
+
+def test_the_best_split_by_hand():
+    # The groups' means are 1 and 10, so the split explains 20.25 of the variance 20.75.
+    upper, explained = best_split(np.array([0.0, 10, 2, 10]), np.ones(4))
+    assert upper.tolist() == [0, 1, 0, 1] and explained == pytest.approx(20.25 / 20.75)
+    assert best_split(np.random.default_rng(0).normal(size=20_000), np.ones(20_000))[1] == pytest.approx(
+        2 / np.pi, 0.02
+    )
+
+
+@pytest.mark.parametrize(("returns", "chosen"), [((0, 10, 2, 10), [0, 1, 0, 1]), ((1, 2, 3, 4), [1] * 4), ((5,), [1])])
+def test_the_upper_group_counts_only_if_it_stands_apart(returns, chosen):
+    pool, strategy = pool_of(paying(*returns)), STRATEGIES["upper-group"]()
+    assert strategy.sampling_weights(pool).tolist() == np.isfinite(strategy.priorities(pool)).tolist() == chosen
+
+
+@pytest.mark.parametrize(("decay", "shares"), [(0.5, [0.25, 0.5, 1]), (0, [0, 0, 1]), (1, [1, 1, 1])])
+def test_recency_shares_batches_by_stage_whatever_their_sizes(decay, shares):
+    pool = pool_of(data(count=2), data(count=7), data(count=3))
+    weights = STRATEGIES["recency"](decay=decay).sampling_weights(pool)
+    assert np.bincount(pool.per_row(pool.stages), weights)[1:].tolist() == pytest.approx(shares)
+
+
+def test_foresight_learns_the_next_stages_data_and_needs_a_stream_that_has_it():
+    learner = make_learner(algorithm("bc", learning_rate=0.02), "foresight", updates=100)
+    list(learner.learn(cb.Stage(1, data(action=-0.5), future=lambda: data(action=0.5))))
+    assert mean_action(learner) == pytest.approx(0.5, abs=0.05)
+    with pytest.raises(cb.InputError, match="drifting-datasets"):
+        make_learner("bc", "foresight", spec=SPEC)
+
+
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_other_rewards_train_as_if_they_had_been_logged_and_are_not_remembered(n_step):
+    class Negated(STRATEGIES["joint"]):
+        def rewards(self, pool):
+            return -pool.batch(np.arange(pool.lengths.sum())).reward.numpy() if pool.seed else None
+
+    def critics(strategy, sign):
+        learner = make_learner(algorithm("iql", n_step=n_step), strategy, seeds=(0, 1))
+        stages = [attrs.evolve(own, rewards=sign * own.rewards) for own in (data(1), data(2, seed=1))]
+        return train(learner, *stages)["critic/weights"]
+
+    relabelled = critics(Negated(), 1)
+    assert torch.equal(relabelled[0], critics("joint", 1)[0]) and torch.equal(relabelled[1], critics("joint", -1)[1])
