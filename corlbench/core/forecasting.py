@@ -38,6 +38,10 @@ class Forecaster(abc.ABC):
         """The weights of equally trusted observations."""
         return self.at(*scaled_times(numbers, elapsed, ahead))(torch.ones(len(numbers), dtype=torch.float64))
 
+    def weights_for(self, numbers: Array, elapsed: int, series: Tensor) -> Tensor:
+        """The same for the next time, given many series [observations, n] to be forecast, from which it may learn."""
+        return self.weights(numbers, elapsed)
+
 
 def scaled_times(numbers: Array, elapsed: int, ahead: int) -> tuple[Tensor, Tensor]:
     """The times in [0, 1) of observations numbered from 0, and of the `ahead` that follow the `elapsed` ones.

@@ -1,10 +1,11 @@
-"""Forecasters: least squares on a basis of time, and exponential weights."""
+"""Forecasters: least squares on a basis of time, exponential weights, and autoregression."""
 
 import abc
 import math
 from collections.abc import Callable
 
 import attrs
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -111,6 +112,47 @@ class Exponential(cb.Forecaster):
         return lambda confidence: (log_recency + confidence.clamp(min=1e-300).log()).softmax(-1)
 
 
+@attrs.frozen(kw_only=True)
+class Autoregressive(cb.Forecaster):
+    """The weights on the latest few observations that have forecast best so far. With one series, the latest alone."""
+
+    lags: int = attrs.field(default=6, validator=cb.between(1, 50))
+
+    def at(self, past: Tensor, future: Tensor) -> cb.Weigh:
+        is_latest = torch.arange(len(past)) == len(past) - 1
+        return lambda confidence: 0 * confidence + is_latest
+
+    def weights_for(self, numbers: cb.Array, elapsed: int, series: Tensor) -> Tensor:
+        """Errors are from times that had no part in the fit. More lags are taken only for a clear gain."""
+        unbroken = int((numbers == np.arange(elapsed - len(numbers), elapsed)).sum())
+        lowest, weights = min((_smoothing(series, decay) for decay in (0, 0.5, 1)), key=lambda fitted: fitted[0])
+        for lags in range(2, min(self.lags, unbroken - 2) + 1):
+            error, latest = _autoregression(series[-unbroken:], lags)
+            if error < 0.8 * lowest:
+                lowest, weights = error, torch.cat([latest.new_zeros(len(numbers) - lags), latest])
+        return weights
+
+
+def _smoothing(series: Tensor, decay: float) -> tuple[float, Tensor]:
+    """The mean squared error of forecasting by exponential weights, and those weights."""
+    times = torch.arange(len(series), dtype=series.dtype)
+    weights = (decay ** (times[:, None] - times).abs()).tril()
+    weights /= weights.sum(1, keepdim=True)
+    return (weights[:-1] @ series - series[1:]).square().mean().nan_to_num().item(), weights[-1]
+
+
+def _autoregression(series: Tensor, lags: int) -> tuple[float, Tensor]:
+    """The same for weights that sum to 1, by regressing each step on how the earlier values differ from the last."""
+    windows = series.unfold(0, lags + 1, 1)
+    windows = windows - windows[..., -2:-1]
+    earlier, steps = windows[..., :-2], windows[..., -1:]
+    grams, moments = earlier.mT @ earlier, earlier.mT @ steps
+    ridge = (1e-4 * steps.square().sum() / len(steps) + RIDGE) * torch.eye(lags - 1)
+    without_each = torch.linalg.solve(grams.sum(0) - grams + ridge, moments.sum(0) - moments)
+    weights = torch.linalg.solve(grams.sum(0) + ridge, moments.sum(0))[:, 0]
+    return (earlier @ without_each - steps).square().mean().item(), torch.cat([weights, 1 - weights.sum()[None]])
+
+
 @cb.hookimpl
 def corlbench_forecasters() -> dict[str, type[cb.Forecaster]]:
     return {
@@ -119,4 +161,5 @@ def corlbench_forecasters() -> dict[str, type[cb.Forecaster]]:
         "polynomial": Polynomial,
         "fourier": Fourier,
         "exponential": Exponential,
+        "autoregressive": Autoregressive,
     }

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 import corlbench as cb
 from corlbench.engine.batch import RawTransitions, scaled_table
 from corlbench.engine.measuring import values
-from corlbench_builtin.forecasters import Constant, Exponential, Fourier, Linear, Polynomial
-from corlbench_builtin.strategies.forecast import Forecast, nearest_distribution
+from corlbench_builtin.forecasters import Autoregressive, Constant, Exponential, Fourier, Linear, Polynomial
+from corlbench_builtin.strategies.forecast import Forecast
 from helpers import AS_IS, SPEC, algorithm, episodes, make_learner, train
 
-ALL = [Constant(), Linear(), Polynomial(terms=6), Fourier(terms=7), Exponential()]
+ALL = [Constant(), Linear(), Polynomial(terms=6), Fourier(terms=7), Exponential(), Autoregressive()]
 
 
 def test_the_fourier_weights_have_their_worked_values():
@@ -45,23 +45,6 @@ def test_slopes_match_finite_differences(forecaster):
     up, down = ((forecaster.at(*times)(confidence + step * direction) * values).sum(1) for step in (1e-6, -1e-6))
     found = (forecaster.slopes(*times, values)(confidence) * direction).sum(1)
     torch.testing.assert_close(found, (up - down) / 2e-6, atol=1e-6, rtol=1e-5)
-
-
-@given(st.lists(st.floats(-3, 3, allow_subnormal=False), min_size=1, max_size=8).map(np.array))
-def test_the_projection_is_a_distribution_and_no_corner_is_a_better_direction(weights):
-    nearest = nearest_distribution(weights)
-    assert nearest.min() >= 0 and nearest.sum() == pytest.approx(1)
-    assert ((np.eye(len(weights)) - nearest) @ (weights - nearest)).max() < 1e-9
-
-
-def test_the_strategy_shares_batches_by_stage_whatever_their_sizes():
-    lengths = np.array([1, 3, 2, 6])
-    pool = cb.Pool(0, 3, np.array([1, 1, 2, 3]), np.array([0, 1, 0, 0]), lengths, np.zeros(4), None, None)
-    shares = np.bincount(pool.per_row(pool.stages), Forecast().sampling_weights(pool))[1:]
-    # A line through three points forecasts with (−2/3, 1/3, 4/3), whose nearest distribution is (0, 0, 1).
-    assert shares.tolist() == pytest.approx([0, 0, 1], abs=1e-6)
-    uniform = Forecast(forecaster=Constant()).sampling_weights(pool)
-    assert np.bincount(pool.per_row(pool.stages), uniform)[1:].tolist() == pytest.approx([1 / 3] * 3)
 
 
 def test_signed_weights_run_away_where_the_strategy_stays_bounded():

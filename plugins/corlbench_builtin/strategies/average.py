@@ -5,7 +5,7 @@ from torch import Tensor
 import corlbench as cb
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)  # so that `ratchet` can have it as a second base
 class Average(cb.Strategy):
     """End each stage on a mean of its actors' weights, since the last is a noisy draw."""
 

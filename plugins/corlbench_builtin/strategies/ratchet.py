@@ -1,62 +1,74 @@
 import attrs
 import numpy as np
-import torch
 from torch import Tensor
 
 import corlbench as cb
-from corlbench_builtin.strategies.verdict import Verdict, judge
+from corlbench_builtin.strategies.average import Average
+from corlbench_builtin.strategies.change import Change
+from corlbench_builtin.strategies.forecast import Forecast
+from corlbench_builtin.strategies.groups import best_group, exploration
+
+_UNEXPLAINED, _IN_DEPARTURES = (0.55, 0.7), (0.08, 0.16)
+"""For each measure of `exploration`: up to where cloning has its full weight, and from where it has none."""
+_CATCHING_UP = 0.7
+"""The share of a stage with new rewards whose actors are left out of the mean."""
 
 
 @attrs.frozen(kw_only=True)
-class Ratchet(cb.Strategy):
-    """Ours: take up better data alone, keep the policy through worse data, and pool what cannot be ranked."""
+class Ratchet(Forecast, Average):
+    """Ours: learn from the best behaviour so far, keep the policy through worse data, and follow a changing world."""
 
-    averaging: float = attrs.field(default=0.5, validator=cb.between(0, 1))
-    """A stage ends on a mean of its actors. 0 takes the last alone, 1 weighs all alike, and 0.5 weighs by time."""
+    version = 2
+    search_space = {}
 
-    @property
-    def roles(self) -> tuple[cb.Role, ...]:
-        return ("actor",)
+    groups: bool = True
+    """Whether to narrow the data to its best behaviour."""
+    cloning: float = attrs.field(default=30.0, validator=cb.between(0))
+    """The weight of cloning in the actor's loss, where the data shows too few alternatives to trust advantages."""
+    drift: bool = True
+    """Whether to do as `forecast` does."""
 
-    def sampling_weights(self, pool: cb.Pool) -> cb.Array:
-        return pool.weigh_by_task(self._within_task)
+    def change(self, pool: cb.Pool) -> Change:
+        unchanged = Change(np.ones(np.sum(pool.tasks == pool.current_task), bool), False)
+        return super().change(pool) if self.drift else unchanged
 
-    def _within_task(self, pool: cb.Pool) -> cb.Array:
-        if pool.remembered.all():  # another task's
-            return np.ones(pool.lengths.sum())
-        weights = {
-            Verdict.BETTER: ~pool.remembered,
-            Verdict.WORSE: pool.remembered,
-            Verdict.DRIFTED: 0.5 ** (pool.current_stage - pool.stages),
-            Verdict.UNRANKED: np.ones(len(pool.stages)),
-        }
-        return pool.per_row(weights[judge(pool)])
-
-    def priorities(self, pool: cb.Pool) -> cb.Array:
-        # Drawn by lot: a memory of the best episodes would be lucky, and make equal data look worse.
-        offsets = {
-            Verdict.BETTER: np.where(pool.remembered, -np.inf, 0),
-            Verdict.WORSE: np.where(pool.remembered, 0, -np.inf),
-            Verdict.DRIFTED: pool.stages,
-            Verdict.UNRANKED: np.zeros(len(pool.stages)),
-        }
-        return pool.lottery() + np.where(pool.tasks == pool.current_task, offsets[judge(pool)], 0)
+    def wanted_of_its_task(self, pool: cb.Pool) -> cb.Array:
+        return pool.once(self._best_episodes)
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
-        return {"held": part.weights.clone(), "mean": part.weights.clone(), "steps": part.weights.new_zeros(())}
+        return super().init(part) | {"held": part.weights.clone(), "cloning": part.weights.new_zeros(())}
 
     def begin_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
-        return {"held": part.weights} if part.tasks else {}  # another strategy may have brought the task's own
+        # Online, a learner would only clone itself.
+        weight = 0.0 if stage.online or part.name != "actor" else self._cloning_weight(stage.pool)
+        changes = {"cloning": state["cloning"].new_full((), weight)}
+        return changes | ({"held": part.weights} if part.tasks else {})  # another strategy may have brought its own
 
-    def after_step(
-        self, part: cb.PartView, state: cb.StrategyState, gradient: Tensor, change: Tensor
-    ) -> cb.StrategyState:
-        # The mean's span grows with the stage, so that one setting suits any budget.
-        rate = 1 / (1 + self.averaging * state["steps"])
-        return {"mean": state["mean"] + rate * (part.weights + change - state["mean"]), "steps": state["steps"] + 1}
+    def penalty(self, part: cb.PartView, state: cb.StrategyState) -> Tensor:
+        output, action = part(part.step.batch), part.step.batch.action
+        errors = (output - action).square().sum(-1) if isinstance(output, Tensor) else -output.log_prob(action)
+        return state["cloning"] * errors.mean()
+
+    def revise(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
+        is_catching_up = stage.progress < _CATCHING_UP and not stage.online and self.change(stage.pool).rewards_moved
+        return {} if is_catching_up else super().revise(part, state, stage)
 
     def settle(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> Tensor:
-        return state["held" if judge(stage.pool) is Verdict.WORSE and not stage.rescaled else "mean"]
+        has_news = (self.wanted(stage.pool) & ~stage.pool.remembered).any()
+        return super().settle(part, state, stage) if has_news or stage.rescaled else state["held"]
 
     def end_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
-        return {"held": part.weights, "steps": torch.zeros_like(state["steps"])}
+        return super().end_stage(part, state, stage) | {"held": part.weights}
+
+    def _best_episodes(self, pool: cb.Pool) -> cb.Array:
+        change = self.change(pool)
+        if change.rewards_moved or not self.groups:  # the logged returns then say nothing of the future
+            return change.current
+        return best_group(pool.of_task(pool.current_task), change.current)
+
+    def _cloning_weight(self, pool: cb.Pool) -> float:
+        if not (pool.has_q and self.cloning) or self.change(pool).rewards_moved:
+            return 0.0
+        unexplained, in_departures = exploration(pool.of_task(pool.current_task), self.wanted_of_its_task(pool))
+        share = min(np.interp(unexplained, _UNEXPLAINED, (1, 0)), np.interp(in_departures, _IN_DEPARTURES, (1, 0)))
+        return self.cloning * float(share) ** 2
