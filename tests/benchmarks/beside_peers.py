@@ -73,20 +73,19 @@ def speed(peers, name, width, seeds, rounds):
     return "\n".join(lines)
 
 
-def whole_job(python, folder, rounds):
+def whole_job(commands, folder, rounds):
     """Ten seeds of IQL at 2×64 on one core each: start-up, 5,000 updates, and five episodes before and after them."""
     stage = '[{ generate = "medium", transitions = 60_000 }]'
     options = ["-a", "iql", "-s", "naive", "--seeds", "10", "--workers", "1", "--set", f"stream.stages={stage}"]
     options += ["--set", "budget.updates_per_stage=5000"]
     runs = itertools.count()
 
-    def ours(mode):
-        own = ["--set", f"engine.mode={mode}", "--out", folder / str(next(runs))]
-        command = [sys.executable, "-m", "corlbench", "run", "dicorl-halfcheetah", *options, *own]
-        subprocess.run(command, check=True, capture_output=True)
+    def ours():
+        command = [sys.executable, "-m", "corlbench", "run", "dicorl-halfcheetah", *options]
+        subprocess.run([*command, "--out", folder / str(next(runs))], check=True, capture_output=True)
 
-    def theirs():
-        peer = Peer([python, HERE / "d3rlpy_peer.py"], folder)
+    def theirs(command):
+        peer = Peer(command, folder)
         peer.ask(
             "job",
             env=ENV,
@@ -96,12 +95,12 @@ def whole_job(python, folder, rounds):
             std=SCALER.observation.unit.tolist(),
         )
 
-    ours("compiled")  # warms the caches
-    sides = {"compiled": lambda: ours("compiled"), "d3rlpy": theirs, "auto": lambda: ours("auto")}
+    ours()  # warms the caches
+    sides = {"corlbench": ours} | {name: functools.partial(theirs, command) for name, command in commands.items()}
     taken = alternately(
         {name: functools.partial(timeit.timeit, side, number=1) for name, side in sides.items()}, rounds
     )
-    return ", ".join(f"{name} {seconds:.1f} s ({taken['d3rlpy'] / seconds:.1f}×)" for name, seconds in taken.items())
+    return ", ".join(f"{name} {seconds:.1f} s ({seconds / taken['corlbench']:.2f}×)" for name, seconds in taken.items())
 
 
 def scores(peer, name, width, seeds, updates, folder):
@@ -140,9 +139,10 @@ if __name__ == "__main__":
         pin_to_one_core()  # the peers inherit it
     with tempfile.TemporaryDirectory() as scratch, one_core():
         folder = Path(scratch)
-        peers = {"d3rlpy": Peer([options.python, HERE / "d3rlpy_peer.py"], folder)}
+        commands = {"d3rlpy": [options.python, HERE / "d3rlpy_peer.py"]}
         if options.jax_corl:
-            peers["JAX-CORL"] = Peer([options.jax_corl[0], HERE / "jax_corl_peer.py", options.jax_corl[1]], folder)
+            commands["JAX-CORL"] = [options.jax_corl[0], HERE / "jax_corl_peer.py", options.jax_corl[1]]
+        peers = {name: Peer(command, folder) for name, command in commands.items()}
         print(
             device_name("cpu"),
             f"torch {torch.__version__}",
@@ -150,7 +150,7 @@ if __name__ == "__main__":
             sep=", ",
         )
         if options.what == "job":
-            print(whole_job(options.python, folder, options.rounds))
+            print(whole_job(commands, folder, options.rounds))
         for name in options.algorithms if options.what != "job" else ():
             if options.what == "speed":
                 print(speed(peers, name, options.width, options.stack, options.rounds), flush=True)

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 
 import numpy as np
@@ -71,40 +70,45 @@ def stepping():
         print(f"generating {behaviour} {name}: {best / own:.0%} of bare stepping", flush=True)
 
 
+def _timed(name, width, seeds, updates, *settings, env=None):
+    """A whole command on one stage of medium data."""
+    settings += (ONE_STAGE, f"training.hidden=[{width},{width}]", f"budget.updates_per_stage={updates}")
+    with tempfile.TemporaryDirectory() as out:
+        options = ["-a", name, "-s", "naive", "--seeds", seeds, "--out", out, *(f"--set={each}" for each in settings)]
+        return seconds(lambda: run(*options, env=env).wait())()
+
+
+def _fewest_compiled(name, width, seeds):
+    """The smallest budget that `auto` compiles, where either choice is at its worst."""
+
+    def mode(updates):
+        settings = {"training.hidden": [width] * 2, "budget.updates_per_stage": updates}
+        settings["stream.stages"] = [{"generate": "medium", "transitions": 60_000}]
+        plan = make_plan("dicorl-halfcheetah", [name], ["naive"], seeds, settings, "cpu", ())
+        return next(iter(plan.sizings.values())).setup.mode
+
+    return next(updates for updates in itertools.count(100, 100) if mode(updates) == "compiled")
+
+
 def compiling():
-    """With an empty cache, and a budget just large enough that `auto` compiles. Each side is a whole command."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, (name, width, seeds) in enumerate(
-            [("iql", 64, 3), ("bc", 64, 1), ("td3bc", 256, 1), ("cql", 64, 1)]
-        ):
-            stage = [{"generate": "medium", "transitions": 60_000}]
-            for updates in itertools.count(500, 500):
-                settings = {"stream.stages": stage, "training.hidden": [width] * 2, "budget.updates_per_stage": updates}
-                plan = make_plan("dicorl-halfcheetah", [name], ["naive"], seeds, settings, "cpu", ())
-                if next(iter(plan.sizings.values())).setup.mode == "compiled":
-                    break
-            options = ["-a", name, "-s", "naive", "--seeds", seeds, "--set", f"training.hidden=[{width},{width}]"]
-            options += ["--set", f"budget.updates_per_stage={updates}", "--set", ONE_STAGE]
-            taken = {}
-            for mode in ("auto", "stacked"):
-                cold = {
-                    "CORLBENCH_CACHE": f"{scratch}/cache{number}",
-                    "TORCHINDUCTOR_CACHE_DIR": f"{scratch}/torch{number}",
-                }
-                start = time.perf_counter()
-                run(
-                    *options,
-                    "--set",
-                    f"engine.mode={mode}",
-                    "--out",
-                    f"{scratch}/{number}{mode}",
-                    env=os.environ | cold,
-                ).wait()
-                taken[mode] = time.perf_counter() - start
-            print(
-                f"{name} 2×{width}, {updates:,} updates: {taken['auto']:.0f} s compiled, {taken['stacked']:.0f} s not",
-                flush=True,
-            )
+    """At the edge of `auto`'s choice: compiling from an empty cache, not compiling, and code from the cache."""
+    for case in [("iql", 64, 3), ("bc", 64, 1), ("td3bc", 256, 1), ("cql", 64, 1)]:
+        updates = _fewest_compiled(*case)
+        with tempfile.TemporaryDirectory() as cache:
+            env = os.environ | {"CORLBENCH_CACHE": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/torch"}
+            modes = {"cold": "auto", "uncompiled": "stacked", "warm": "auto"}
+            taken = {way: _timed(*case, updates, f"engine.mode={mode}", env=env) for way, mode in modes.items()}
+        print(case, updates, *(f"{way} {own:.1f} s" for way, own in taken.items()), flush=True)
+
+
+def widths():
+    """Default settings beside other widths of a compiled stack, for IQL at 2×64 with a warm cache."""
+    for seeds, updates, others in [(5, 8000, (1, 5)), (31, 1500, (2, 5))]:
+        ways = {"default": ()} | {width: ("engine.mode=compiled", f"engine.stack_width={width}") for width in others}
+        for settings in ways.values():
+            _timed("iql", 64, seeds if not settings else 5, updates if not settings else 1, *settings)
+        taken = {way: _timed("iql", 64, seeds, updates, *settings) for way, settings in ways.items()}
+        print(seeds, "seeds:", *(f"{way} {own:.1f} s" for way, own in taken.items()), flush=True)
 
 
 def workers():
@@ -160,7 +164,9 @@ def run(*options, env=None):
 ONE_STAGE = 'stream.stages=[{ generate = "medium", transitions = 60_000 }]'
 
 if __name__ == "__main__":
-    if sys.argv[1] != "workers":
+    if sys.argv[1] not in ("compiling", "widths", "workers"):
         pin_to_one_core()
     with one_core():
-        {measure.__name__: measure for measure in (ensembles, stepping, compiling, workers, growth)}[sys.argv[1]]()
+        {measure.__name__: measure for measure in (ensembles, stepping, compiling, widths, workers, growth)}[
+            sys.argv[1]
+        ]()

@@ -38,7 +38,7 @@ class Peer:
             state, (key, now) = carried[0], jax.random.split(carried[1])
             return getattr(module, cls)().update_n_times(state, dataset, now, config)[0], key
 
-        key = jax.random.PRNGKey(seed)
+        key, self.create, self.method = jax.random.PRNGKey(seed), create, getattr(module, cls)()
         self.carried = create(key) if stack == 1 else jax.vmap(create)(jax.random.split(key, stack))
         self.update = jax.jit(update if stack == 1 else jax.vmap(update, (0, None)))
         self.train(16)  # compiles
@@ -50,6 +50,27 @@ class Peer:
             self.carried = self.update(self.carried, self.dataset)
         jax.block_until_ready(self.carried)
         return (time.perf_counter() - start) * updates / (calls * self.per_call)
+
+    def job(self, env, seeds, updates, mean, std):
+        """What `corlbench run` does for a scenario of one stage. All seeds share one compiled update."""
+        import gymnasium
+
+        self.build(0, "iql", [64, 64])
+        env, act, mean, std = gymnasium.make(env), jax.jit(self.method.get_action), np.array(mean), np.array(std)
+
+        def evaluate():
+            for _ in range(5):
+                seen, ended = env.reset()[0], ()
+                while not any(ended):
+                    action = act(self.carried[0], (seen - mean) / std, self.carried[1], 0.0)
+                    seen, _, *ended, _ = env.step(np.asarray(action))
+
+        for seed in range(seeds):
+            fresh = jax.tree.leaves(self.create(jax.random.PRNGKey(seed)))
+            self.carried = jax.tree.unflatten(jax.tree.structure(self.carried), fresh)
+            evaluate()
+            self.train(updates)
+            evaluate()
 
 
 if __name__ == "__main__":
