@@ -64,8 +64,8 @@ class Cost:
     weights: int = 0
     bytes: int = 0
     parts: int = 0
-    graphs: int = 1
-    """The distinct updates that would each be compiled."""
+    compiled_steps: int = 1
+    """The gradient steps in all the distinct updates, each of which would be compiled."""
     stack: int | None = None
     """The most seeds worth stacking on a CPU. None decides from `weights`."""
     seconds: float | None = None

@@ -45,9 +45,10 @@ def estimate(algorithm: Algorithm, setup: Setup) -> Cost:
     weights, floats = weights + added, floats + added * _COPIES_OF_WEIGHTS
     flops, activations = _per_row(program)
     periods = [item.every for item in program.schedule if not isinstance(item, Snapshot)]
-    graphs = len({program.phase(update) for update in range(1, min(math.lcm(*periods), 1000) + 1)})
+    phases = {program.phase(update) for update in range(1, min(math.lcm(*periods), 1000) + 1)}
+    steps = sum(isinstance(program.schedule[position], Fit) for phase in phases for position in phase)
     floats += algorithm.batch_size * activations * _COPIES_OF_ACTIVATIONS
-    cost = Cost(flops * algorithm.batch_size, weights, 4 * floats, len(program.parts), graphs)
+    cost = Cost(flops * algorithm.batch_size, weights, 4 * floats, len(program.parts), steps)
     if not setup.spec.online:
         return cost
     plan = Plan.of(algorithm, setup)

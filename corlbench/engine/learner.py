@@ -288,9 +288,8 @@ class EngineLearner(Learner):
         return checked(choosers[0].priorities(pool), len(pool.lengths), "priorities", "trajectory")
 
     def _pool(self, position: int) -> Pool:
-        has_q = any(part.role == "critic" for part in self._program.parts.values())
         q = functools.partial(measuring.values, self._executor, "critic", position)
-        return self._memory.pool(position, q if has_q else None)
+        return self._memory.pool(position, q if self._program.has_q else None)
 
 
 def _shared_episodes(stage: Stage) -> Episodes:

@@ -1,6 +1,7 @@
 """Converting between the data's units and the networks'. docs/scaling.md gives the rules and their reasons."""
 
 import copy
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -31,7 +32,7 @@ class Scale:
     origin: Array
     unit: Array
 
-    @property
+    @functools.cached_property
     def factor(self) -> Array:
         return np.divide(1, self.unit, out=np.zeros_like(self.unit), where=self.unit > 0)
 
@@ -150,8 +151,8 @@ class Scaler:
         space = self._spec.action_space
         if isinstance(space, gym.spaces.Discrete):
             return scaled.argmax(-1) + space.start
-        actions = self.action.undo(scaled.clip(-1, 1))
-        actions = actions.round() if np.issubdtype(space.dtype, np.integer) else actions
+        actions = self.action.undo(np.minimum(np.maximum(scaled, -1), 1))  # at each step, where `clip` is slow
+        actions = actions.round() if np.dtype(space.dtype).kind in "iu" else actions
         return actions.astype(space.dtype).reshape(*scaled.shape[:-1], *space.shape or ())
 
     def state_dict(self) -> dict[str, Any]:

@@ -103,6 +103,10 @@ class Program:
         discount = getattr(self.algorithm, "discount", 1)
         return 1 / (1 - discount) if discount < 1 else 0.0
 
+    @property
+    def has_q(self) -> bool:
+        return any(part.role == "critic" for part in self.parts.values())
+
     def acts_with(self, part: str) -> bool:
         return part == "actor" if self.algorithm.acts_by_actor_alone else part not in self.strategies_parts
 
@@ -148,7 +152,9 @@ class Program:
     def view(self, part: str, state: State, step: Step | None = None, nets: Nets | None = None) -> PartView:
         nets = nets or Nets(self.networks, state)
         own, weights = self.parts[part], state[f"{part}/weights"]
-        return PartView(part, own.role, weights, nets.network(part), nets, step, len(self.spec.tasks), own.inputs_of)
+        follows_q = part == "actor" and self.algorithm.acts_by_actor_alone and self.has_q
+        tasks = len(self.spec.tasks)
+        return PartView(part, own.role, weights, nets.network(part), nets, step, tasks, own.inputs_of, follows_q)
 
     def batch(self, rows: Tensor, places: Tensor | None, noise: State) -> Batch:
         """From table rows. With `places` they are windows; without, nothing is known of their episodes."""

@@ -61,6 +61,8 @@ class PartView:
     _inputs_of: Callable[[Batch], tuple[Tensor, ...]] = attrs.Factory(
         lambda view: Part(view.role, view._network.module).inputs_of, takes_self=True
     )
+    follows_q: bool = False
+    """Whether its output is the policy's action or distribution, in an algorithm that has a critic."""
 
     @property
     def step(self) -> Step:

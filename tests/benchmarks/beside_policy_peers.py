@@ -100,7 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5, help="turns for speed, and seeds for scores")
     options = parser.parse_args()
     command = [options.python, Path(__file__).with_name(f"{options.name}_peer.py"), *options.folder]
-    settings = SETTINGS[options.name] | {"hidden": [64, 64], "learning_rate": 1e-3}
+    settings = SETTINGS[options.name] | {"hidden": (64, 64), "learning_rate": 1e-3}
     if options.what == "speed":
         pin_to_one_core()  # the peer inherits it
         with cb.one_core():

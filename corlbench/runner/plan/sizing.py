@@ -28,8 +28,9 @@ _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 """On a CPU, stacking saves overhead only until the activations outgrow the cache."""
 _WORTH_A_SECOND_CORE = 2e10
 """The operations of one seed's stage that repay starting a worker."""
-# Compiling costs about the first for each graph, and saves at least the other two for each update.
-_SECONDS_PER_GRAPH, _SAVED_PER_PART, _SAVED_PER_BYTE = 15, 4e-4, 2e-10
+# Compiling costs about the first two, and saves about the last two for each update.
+_COMPILER_SECONDS, _SECONDS_PER_STEP = 9, 6
+_SAVED_PER_PART, _SAVED_PER_BYTE = 4e-4, 2e-10
 _AFFORDABLE_SECONDS = 12
 """What a first run may lose by compiling, so that all later ones gain."""
 
@@ -131,8 +132,8 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
     updates = cost.updates or setup.budget.updates_per_stage * setup.stages
     turns = math.ceil(uses * math.ceil(seeds / width) / 2)  # on two cores, where one waits while the other compiles
     saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
-    repays = cost.parts > 0 and saved > _SECONDS_PER_GRAPH * cost.graphs - _AFFORDABLE_SECONDS
-    automatic: Mode = "compiled" if repays else "stacked"
+    loss = _COMPILER_SECONDS + _SECONDS_PER_STEP * cost.compiled_steps - saved
+    automatic: Mode = "compiled" if cost.parts and loss < _AFFORDABLE_SECONDS else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     lot_size = engine.stack_width or _even_width(seeds, on_a_cpu)
     return Sizing(attrs.evolve(setup, mode=mode), width, fixed + width * cost.bytes, cost, updates, lot_size, fixed)

@@ -89,4 +89,4 @@ def forecast_rewards(pool: cb.Pool, current: cb.Array, forecaster: cb.Forecaster
 
 
 def _circumstances(batch: cb.Batch) -> Tensor:
-    return torch.cat([batch.observation, batch.action, batch.next_observation], 1)
+    return torch.cat([batch.observation, batch.action, batch.next_observation, batch.terminated[:, None]], 1)

@@ -40,11 +40,13 @@ class Ratchet(Forecast, Average):
 
     def begin_stage(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
         # Online, a learner would only clone itself.
-        weight = 0.0 if stage.online or part.name != "actor" else self._cloning_weight(stage.pool)
+        weight = self._cloning_weight(stage.pool) if part.follows_q and not stage.online else 0.0
         changes = {"cloning": state["cloning"].new_full((), weight)}
         return changes | ({"held": part.weights} if part.tasks else {})  # another strategy may have brought its own
 
     def penalty(self, part: cb.PartView, state: cb.StrategyState) -> Tensor:
+        if not part.follows_q:
+            return 0 * part.weights[0]
         output, action = part(part.step.batch), part.step.batch.action
         errors = (output - action).square().sum(-1) if isinstance(output, Tensor) else -output.log_prob(action)
         return state["cloning"] * errors.mean()
@@ -67,7 +69,7 @@ class Ratchet(Forecast, Average):
         return best_group(pool.of_task(pool.current_task), change.current)
 
     def _cloning_weight(self, pool: cb.Pool) -> float:
-        if not (pool.has_q and self.cloning) or self.change(pool).rewards_moved:
+        if not self.cloning or self.change(pool).rewards_moved:
             return 0.0
         unexplained, in_departures = exploration(pool.of_task(pool.current_task), self.wanted_of_its_task(pool))
         share = min(np.interp(unexplained, _UNEXPLAINED, (1, 0)), np.interp(in_departures, _IN_DEPARTURES, (1, 0)))
