@@ -14,7 +14,7 @@ LEAST_OVERLAP = 0.3
 """The share of old rows that must lie among the new ones. Elsewhere a model errs though nothing has changed."""
 _NOTICEABLE = 0.002
 """Of a quantity's variance. Smaller errors do not count."""
-_ROWS, _FEWEST_ROWS, _MOST_STAGES, _CHUNK = 3000, 50, 24, 8192
+_ROWS, _FEWEST_ROWS, _MOST_STAGES, _CHUNK = 2000, 50, 24, 8192
 
 
 @attrs.frozen(eq=False)
