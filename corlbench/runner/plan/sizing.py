@@ -29,7 +29,7 @@ _CPU_STACK_WEIGHTS, _CPU_STACK_SEEDS = 120_000, 5
 _WORTH_A_SECOND_CORE = 2e10
 """The operations of one seed's stage that repay starting a worker."""
 # Compiling costs about the first two, and saves about the last two for each update.
-_COMPILER_SECONDS, _SECONDS_PER_STEP = 9, 6
+_COMPILER_SECONDS, _SECONDS_PER_STEP = 7.5, 7.5
 _SAVED_PER_PART, _SAVED_PER_BYTE = 4e-4, 2e-10
 _AFFORDABLE_SECONDS = 12
 """What a first run may lose by compiling, so that all later ones gain."""
