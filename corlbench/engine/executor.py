@@ -46,7 +46,7 @@ def _widened(tensor: Tensor, width: int) -> Tensor:
     if width <= len(tensor):
         return tensor
     wide = torch.cat([tensor, tensor[:1].expand(width - len(tensor), *tensor.shape[1:])])
-    tensor.set_(wide[: len(tensor)])
+    tensor.data = wide[: len(tensor)]
     return wide
 
 

@@ -148,7 +148,7 @@ class Strategy:
 
     @property
     def does_anything(self) -> bool:
-        return any(map(self.defines, _HOOKS))
+        return "future" in self.needs or any(map(self.defines, _HOOKS))
 
 
 def defining(method: str, strategies: Iterable[Strategy]) -> list[Strategy]:

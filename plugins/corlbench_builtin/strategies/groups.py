@@ -76,7 +76,7 @@ def behave_apart(pool: cb.Pool, upper: cb.Array, lower: cb.Array) -> bool:
     features, log_ratios = Basis(batch.observation)(batch.observation), np.zeros(len(fold))
     for sign, own in ((1, is_upper), (-1, ~is_upper)):
         errors = _held_out_errors(features, batch.action, own, fold)
-        variances = errors[own].mean(0) + _LEAST_VARIANCE
+        variances = errors[torch.from_numpy(own)].mean(0) + _LEAST_VARIANCE
         log_ratios -= sign / 2 * (errors / variances + variances.log()).sum(1).numpy()
     of_upper, of_lower = np.split(np.bincount(piece_of_row, log_ratios) / sizes, [len(rows[0])])
     evidence = (np.median(of_upper) - np.median(of_lower)) / 2 * np.median(pool.lengths[upper])
