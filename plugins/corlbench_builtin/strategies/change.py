@@ -15,6 +15,7 @@ LEAST_OVERLAP = 0.3
 _NOTICEABLE = 0.002
 """Of a quantity's variance. Smaller errors do not count."""
 _ROWS, _FEWEST_ROWS, _MOST_STAGES, _CHUNK = 2000, 50, 24, 8192
+_COLUMNS = ("observation", "action", "next_observation", "reward")
 
 
 @attrs.frozen(eq=False)
@@ -67,9 +68,6 @@ class _Misfits:
             return False
         of_old, of_new = (np.median(errors[near]) for errors in self._errors[law])
         return bool(of_old > LEAST_MISFIT * of_new)
-
-
-_COLUMNS = ("observation", "action", "next_observation", "reward")
 
 
 def forecast_rewards(pool: cb.Pool, current: cb.Array, forecaster: cb.Forecaster) -> cb.Array:

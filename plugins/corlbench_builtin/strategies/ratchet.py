@@ -64,7 +64,7 @@ class Ratchet(Forecast, Average):
 
     def _best_episodes(self, pool: cb.Pool) -> cb.Array:
         change = self.change(pool)
-        if change.rewards_moved or not self.groups:  # the logged returns then say nothing of the future
+        if change.rewards_moved or not self.groups:  # once rewards move, logged returns say nothing of the future
             return change.current
         return best_group(pool.of_task(pool.current_task), change.current)
 
