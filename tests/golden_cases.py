@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 import corlbench as cb
+import pool_helpers
 from corlbench.engine.backend.hardware import one_core
 from corlbench.plugin.registry import Registry
 from corlbench.runner.plan.identity import PROTOCOL
@@ -48,7 +49,8 @@ def agree(found, stored):
 
 
 def trained(name, *strategies):
-    learner = make_learner(algorithm(name, learning_rate=0.01), *strategies, updates=12, memory=80)
+    rate, updates = (1e-3, 55) if "average" in strategies else (0.01, 12)  # it takes an actor every 50 updates
+    learner = make_learner(algorithm(name, learning_rate=rate), *strategies, updates=updates, memory=80)
     # Better data and then worse, from two behaviours, so that the strategies which go by return have a choice.
     for index, (reward, action) in enumerate([(0, -0.7), (1, 0.7), (-1, -0.7)], 1):
         data = episodes([10] * 8, seed=index)
@@ -83,6 +85,12 @@ def on_policy(name):
 
 def forecast(cls):
     return [cls().weights(np.arange(12), 12).numpy()]
+
+
+def relabelled():
+    """The other strategies' data is too little to show a change."""
+    pool = pool_helpers.pool_of(*(pool_helpers.data(reward=0.2 * stage, luck=0.02, seed=stage) for stage in range(5)))
+    return [REGISTRY.get("strategy", "forecast")().rewards(pool)[::150]]
 
 
 def played(name):
@@ -154,6 +162,7 @@ def cases():
         found[f"algorithm {name}"] = cls.version, functools.partial(run, name)
     for name, cls in REGISTRY.all("strategy").items():
         found[f"strategy {name}"] = cls.version, functools.partial(trained, "iql", name)
+    found["strategy forecast"] = REGISTRY.get("strategy", "forecast").version, relabelled
     for name, cls in REGISTRY.all("forecaster").items():
         found[f"forecaster {name}"] = cls.version, functools.partial(forecast, cls)
     for name in sorted(name for name in gym.registry if name.startswith("corlbench/")):

@@ -82,7 +82,7 @@ def stage_of(learner, index, data):
     """For a learner that is told its task, data without an id is from each task in turn."""
     spec = learner._setup.spec
     if not spec.tasks:
-        return cb.Stage(index, data, future=lambda: data)
+        return cb.Stage(index, data, future=lambda: data[1:])
     data = data if data.observations.shape[1] == spec.observation_size else in_task(data, (index - 1) % 3)
     return cb.Stage(index, data, int(spec.task_of(data.observations[0])))
 
