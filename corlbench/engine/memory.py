@@ -131,14 +131,15 @@ class Memory:
         return _expand(self._trajectories(position))
 
     def pool(self, position: int, q: Callable[[Tensor], Tensor] | None) -> Pool:
+        numbers = functools.cache(functools.partial(self.row_numbers, position))
+
         def q_of_rows(q: Callable[[Tensor], Tensor]) -> Array:
-            chunks = torch.from_numpy(self.row_numbers(position)).to(self.table.device).split(4096)
+            chunks = torch.from_numpy(numbers()).to(self.table.device).split(4096)
             return torch.cat([q(self.table[chunk]) for chunk in chunks]).double().cpu().numpy()
 
         def read(rows: Array) -> Batch:
             return Batch.unpack(self.table[torch.from_numpy(numbers()[rows])].cpu(), self._spec)
 
-        numbers = functools.cache(functools.partial(self.row_numbers, position))
         columns = self._trajectories(position)
         for name in ("starts", *_OF_A_CUT_START):
             del columns[name]

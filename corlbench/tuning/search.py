@@ -136,7 +136,7 @@ class _Search:
             going_on = [place for place in going_on if studies[place].is_promising(merits[place])]
         merits |= zip(going_on, self._merits([asked[place] for place in going_on], self.seeds, train), strict=True)
         for place, study in enumerate(studies):
-            study.tell(asked[place], merits[place], stopped=place not in going_on)
+            study.tell(merits[place], stopped=place not in going_on)
 
     def confirm(self, finalists: int, train: Callable[[Scenario], Standings]) -> None:
         entries = [(study, number) for study in self._studies for number in study.finalists(finalists)]

@@ -100,8 +100,9 @@ class Study:
         self._first_merits.append(first_merit)
         return ahead < math.ceil(_PROMISING_SHARE * len(self._first_merits))
 
-    def tell(self, pair: TomlTable, merit: float, stopped: bool) -> None:
-        if (trial := self._asked[len(self.tried)][0]) is not None:
+    def tell(self, merit: float, stopped: bool) -> None:
+        trial, pair = self._asked[len(self.tried)]
+        if trial is not None:
             self._study.tell(trial, merit)
         if stopped:
             self.stopped.add(len(self.tried))

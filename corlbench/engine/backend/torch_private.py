@@ -25,7 +25,7 @@ COMPILER_OPTIONS = {
     "compile_threads": 1,  # a worker has one core
     "cpp.enable_floating_point_contract_flag": "fast",  # use fused multiply-adds
     "emulate_precision_casts": True,  # keep the rounding that bf16 asks for
-    # These cut the time to compile by two thirds. The wrapper only calls the kernels, which stay optimised.
+    # These about halve the time to compile. The wrapper only calls the kernels, which stay optimised.
     "aot_inductor.compile_wrapper_opt_level": "O0",
     "aot_inductor.enable_line_tables": False,
     "aot_inductor.precompile_headers": False,

@@ -18,7 +18,8 @@ class Forecast(cb.Strategy):
     forecaster: cb.Forecaster = Autoregressive()
 
     def sampling_weights(self, pool: cb.Pool) -> cb.Array:
-        return pool.weigh_by_task(lambda own: own.per_row(self.wanted(pool)[pool.tasks == own.tasks[0]]) * 1.0)
+        wanted = self.wanted(pool).astype(np.float64)
+        return pool.weigh_by_task(lambda own: own.per_row(wanted[pool.tasks == own.current_task]))
 
     def priorities(self, pool: cb.Pool) -> cb.Array:
         # By lot: a memory of the best episodes would be lucky, and make equal data look worse.

@@ -69,16 +69,13 @@ def behave_apart(pool: cb.Pool, upper: cb.Array, lower: cb.Array) -> bool:
     rows = [_pieces(pool, group) for group in (upper, lower)]
     if min(map(len, rows)) < 2:
         return False
-    pieces = [*rows[0], *rows[1]]
-    batch, sizes = pool.batch(np.concatenate(pieces)), list(map(len, pieces))
-    piece_of_row = np.repeat(np.arange(len(pieces)), sizes)
-    is_upper, fold = piece_of_row < len(rows[0]), piece_of_row % 2
-    features, log_ratios = Basis(batch.observation)(batch.observation), np.zeros(len(fold))
+    features, actions, piece_of_row = _examples(pool, [*rows[0], *rows[1]])
+    is_upper, log_ratios = piece_of_row < len(rows[0]), np.zeros(len(piece_of_row))
     for sign, own in ((1, is_upper), (-1, ~is_upper)):
-        errors = _held_out_errors(features, batch.action, own, fold)
+        errors = _held_out_errors(features, actions, piece_of_row, own)
         variances = errors[torch.from_numpy(own)].mean(0) + _LEAST_VARIANCE
         log_ratios -= sign / 2 * (errors / variances + variances.log()).sum(1).numpy()
-    of_upper, of_lower = np.split(np.bincount(piece_of_row, log_ratios) / sizes, [len(rows[0])])
+    of_upper, of_lower = np.split(np.bincount(piece_of_row, log_ratios) / np.bincount(piece_of_row), [len(rows[0])])
     evidence = (np.median(of_upper) - np.median(of_lower)) / 2 * np.median(pool.lengths[upper])
     return evidence > LEAST_EVIDENCE and _clearly_above(of_upper, of_lower, LEAST_RECOGNITION)
 
@@ -95,16 +92,22 @@ def exploration(pool: cb.Pool, group: cb.Array) -> tuple[float, float]:
     """The share of its actions' variance that the states do not explain, and the part of it in rare departures."""
     if len(pieces := _pieces(pool, group)) < 2:
         return 1.0, 0.0
-    batch, fold = pool.batch(np.concatenate(pieces)), np.repeat(np.arange(len(pieces)) % 2, list(map(len, pieces)))
-    errors = _held_out_errors(Basis(batch.observation)(batch.observation), batch.action, fold >= 0, fold).sum(1)
-    shares, size = errors / (batch.action.var(0).sum() + TINY), batch.action.shape[1]
+    features, actions, piece_of_row = _examples(pool, pieces)
+    errors = _held_out_errors(features, actions, piece_of_row, np.ones(len(actions), bool)).sum(1)
+    shares, size = errors / (actions.var(0).sum() + TINY), actions.shape[1]
     if_normal = shares.median().item() * size / stats.chi2.median(size)
     return shares.mean().item(), shares.mean().item() - if_normal
 
 
-def _held_out_errors(features: Tensor, actions: Tensor, taught: cb.Array, fold: cb.Array) -> Tensor:
-    """Each row's squared errors, under a model of the `taught` rows in the other fold."""
-    guesses = torch.empty_like(actions)
-    for unseen in (fold == 0, fold == 1):
+def _examples(pool: cb.Pool, pieces: list[cb.Array]) -> tuple[Tensor, Tensor, cb.Array]:
+    """For each row: its state's features, its action, and the number of its piece."""
+    batch, piece_of_row = pool.batch(np.concatenate(pieces)), np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
+    return Basis(batch.observation)(batch.observation), batch.action, piece_of_row
+
+
+def _held_out_errors(features: Tensor, actions: Tensor, piece_of_row: cb.Array, taught: cb.Array) -> Tensor:
+    """Each row's squared errors, under a model of the `taught` rows. Odd and even pieces predict each other."""
+    guesses, is_odd = torch.empty_like(actions), piece_of_row % 2 == 1
+    for unseen in (~is_odd, is_odd):
         guesses[unseen] = features[unseen] @ fit(features[taught & ~unseen], actions[taught & ~unseen])
     return (guesses.clamp(-1, 1) - actions).square()
