@@ -84,6 +84,7 @@ from .data.logs.log_data import LogData as LogData
 from . import data as data
 
 # A suite, a metric, a forecaster, a reader or a logger
+from .core.look import Look as Look
 from .core.suite import Suite as Suite
 from .core.metric import Metric as Metric, stage_returns as stage_returns
 from .core.forecasting import Forecaster as Forecaster, Weigh as Weigh, scaled_times as scaled_times

@@ -11,6 +11,7 @@ from typing import Any
 from corlbench.core.stream import Progress
 from corlbench.engine.backend.hardware import choose_device
 from corlbench.plugin.registry import Registry
+from corlbench.report.analysis.standings import Standings
 from corlbench.report.outputs import Results, output_names, results_folder, write_outputs
 from corlbench.results.runs import About, Run, from_cells
 from corlbench.results.store import Store
@@ -123,4 +124,4 @@ def carry_out(plan: Plan, folder: Path, runner: Runner, show_progress: bool, sha
         raised = train(plan, folder, runner, progress, shard)
     # Gathered under the lock, so that the last of several shards in one folder writes them all.
     with owned.lock():
-        return write_outputs(gather(plan, folder, raised), plan.scenario.metrics, owned)
+        return write_outputs(Standings(gather(plan, folder, raised), plan.scenario.metrics, plan.scenario.looks), owned)

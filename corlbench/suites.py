@@ -70,5 +70,5 @@ def _leaderboard(compared: Across | None) -> pd.DataFrame:
     headings = ["method", "seeds", "iqm", "iqm_low", "iqm_high"]
     if compared is None:
         return pd.DataFrame(columns=headings)
-    lines = [(method, len(own), *compared.iqm(method), *own.mean(0)) for method, own in compared.scores.items()]
-    return pd.DataFrame(lines, columns=[*headings, *compared.names])
+    lines = [(method.typed, len(own), *compared.iqm(method), *own.mean(0)) for method, own in compared.scores.items()]
+    return pd.DataFrame(lines, columns=[*headings, *(column.standings.run.about.name for column in compared.columns)])

@@ -114,7 +114,7 @@ def by_speed(submission, metric, decimals):
 
 
 def ratchet():
-    metrics = {"lst": Registry(only="metrics").get("metric", "lst")}
+    metrics = {"lst": Registry(only=["metrics"]).get("metric", "lst")}
     submissions = [f"dicorl-{robot}" for robot in ROBOTS.values()]
     compared = across([Standings(read_run(SUBMISSIONS / name), metrics) for name in submissions])
     boards = pd.concat(map(leaderboard, submissions))

@@ -7,7 +7,7 @@ import corlbench as cb
 from corlbench import api
 from corlbench.plugin.registry import Registry
 
-READERS = Registry(only="readers").all("reader")
+READERS = Registry(only=["readers"]).all("reader")
 
 
 def read(source, **options):

@@ -148,7 +148,7 @@ def _read(file: str, given: Mapping[str, Any], plugins: list[Path] | None) -> Lo
         if not equals:
             raise InputError(f"--column {assignment}: expected ROLE=NAME, such as reward=profit")
         mapping[role] = [name.strip() for name in names.split(",")] if "," in names else names
-    readers = Registry(plugins or (), only="readers").all("reader")
+    readers = Registry(plugins or (), only=["readers"]).all("reader")
     stated: dict[str, Any] = {name: given[name] for name in setting_names(ReadOptions)} | {"columns": mapping}
     if str(stated["episodes"]).isdecimal():
         stated["episodes"] = int(stated["episodes"])
@@ -214,7 +214,7 @@ def generate(
     from corlbench.plugin.registry import Registry
     from corlbench.runner.progress import progress_bars
 
-    Registry(plugins or (), only="streams")  # plugins register environments
+    Registry(plugins or (), only=["streams"])  # plugins register environments
     data = GeneratedData(parse_env(env), behaviour, transitions, seed)
     with progress_bars() as progress:
         data.prepare(progress)

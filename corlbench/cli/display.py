@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.outputs import FIGURES, Results, results_folder
-from corlbench.report.sheets import across_sheet, board_sheets
+from corlbench.report.sheets import board_sheets
+from corlbench.report.sheets_across import across_sheet
 from corlbench.report.wording import duration
 from corlbench.results.rows import telling_params
 from corlbench.results.store import Store
@@ -20,7 +21,7 @@ _MOST_ROWS = 100
 
 
 def show_leaderboard(standings: Standings) -> None:
-    for sheet in board_sheets(standings):
+    for sheet in board_sheets(standings, as_typed=True):
         stdout.print(f"{sheet.title}. {sheet.caption}")
         rows = [[entry.text for entry in line] for line in sheet.lines[:_MOST_ROWS]]
         print_table(sheet.headings, rows, text_columns=sheet.headings.index("seeds"))
@@ -52,7 +53,7 @@ def show_suite(results: SuiteResults) -> None:
     if results.across is None:
         stdout.print("No method finished every scenario, so there is no overall score.")
         return
-    sheet = across_sheet(results.across)
+    sheet = across_sheet(results.across, as_typed=True)
     stdout.print(f"{sheet.title}. {sheet.caption}")
     print_table(sheet.headings, [[entry.text for entry in line] for line in sheet.lines], text_columns=1)
     stdout.print(f"Wrote suite.csv to {results.folder}. For LaTeX and figures: corlbench report {results.folder}/*/")

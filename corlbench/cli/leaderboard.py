@@ -27,12 +27,12 @@ def add(
 ) -> None:
     """Check a run, copy its records into a submission, and bring the boards' CSV files up to date."""
     from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.plugin.registry import Registry
+    from corlbench.plugin.registry import FOR_REPORTS, Registry
     from corlbench.results.table_files import read_table
     from corlbench.util.files import digest, lock, require_writable
     from corlbench.util.names import require_name
 
-    registry, new = Registry(plugins or (), only="metrics"), submissions.read_submission(folder)
+    registry, new = Registry(plugins or (), only=FOR_REPORTS), submissions.read_submission(folder)
     if _complain(folder, checks.problems(new, registry)):
         raise InputError(f"{folder} was not added.")
     name = name or f"{new.run.about.name}-{digest(submissions.checksums(new.run))[:6]}"
@@ -46,12 +46,12 @@ def add(
         added = submissions.new_submission(new.run, target)
         every = [added if path == target else submissions.read_submission(path) for path in sorted({*others, target})]
         built = boards.boards_of(every, registry)
-        boards.require_free(built, root, site=False)
+        boards.require_free(built, root)
         submissions.write_submission(added, read_table(folder / "leaderboard.csv", {}))
         boards.write_boards(built, root)
     stdout.print(f"Added {target}")
     for board in built:
-        if any(board.name.endswith(row.facts.board) for row in new.run.about.rows):
+        if {row.facts.board for row in board.origins} & {row.facts.board for row in new.run.about.rows}:
             stdout.print(f"Its rows are on {root / 'boards' / board.name}.csv, which has {len(board.origins)}")
 
 
@@ -66,10 +66,10 @@ def verify(
 ) -> None:
     """Recompute every number from the raw records. The exit status is 1 if any is off."""
     from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.plugin.registry import Registry
+    from corlbench.plugin.registry import FOR_REPORTS, Registry
     from corlbench.results.table_files import ROW
 
-    registry, single = Registry(plugins or (), only="metrics"), (path / "run.json").exists()
+    registry, single = Registry(plugins or (), only=FOR_REPORTS), (path / "run.json").exists()
     found, failed = [], False
     folders = [path] if single else submissions.submission_folders(path)
     for folder in folders:
@@ -92,7 +92,13 @@ def verify(
         for file, board in built.items():
             failed |= _complain(file.parent, checks.differences(file, board.leaderboard, [*ROW, "submission"]))
         strays = sorted(set(boards.board_files(path / "boards")) - built.keys())
-        failed |= _complain(path, (f"{file.name} has no submission behind it" for file in strays))
+        failed |= _complain(
+            path,
+            (
+                f"{file.name} is no board of these submissions. `corlbench leaderboard build` removes it"
+                for file in strays
+            ),
+        )
     if failed:
         raise typer.Exit(1)
 
@@ -100,19 +106,20 @@ def verify(
 @app.command()
 def build(root: Root = _ROOT, plugins: Plugins = None) -> None:
     """Check the submissions, and write a CSV file for each board and a static site."""
-    from corlbench.leaderboards import boards, checks, submissions
-    from corlbench.plugin.registry import Registry
+    from corlbench.leaderboards import boards, checks, site, submissions
+    from corlbench.plugin.registry import FOR_REPORTS, Registry
     from corlbench.util.files import lock
 
-    registry = Registry(plugins or (), only="metrics")
+    registry = Registry(plugins or (), only=FOR_REPORTS)
     found = list(map(submissions.read_submission, submissions.submission_folders(root)))
     if sum(_complain(submission.folder, checks.problems(submission, registry)) for submission in found):
         raise InputError("nothing was built. Mend or remove those submissions.")
     built = boards.boards_of(found, registry)
     with lock(root / "outputs"):
-        boards.require_free(built, root, site=True)
+        boards.require_free(built, root)
+        folder = site.site_folder(root)
+        folder.replace(site.site_files(built, root), outdated=folder.written())
         boards.write_boards(built, root)
-        boards.write_site(built, root)
     stdout.print(f"Wrote the boards to {root / 'boards'}, and the site to {root / 'site' / 'index.html'}")
 
 

@@ -1,6 +1,5 @@
 """`corlbench list`."""
 
-import inspect
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +8,7 @@ import typer
 from corlbench.cli.options import Plugins
 from corlbench.util.console import print_table, stdout
 from corlbench.util.errors import InputError, unknown
+from corlbench.util.wording import first_line
 
 if TYPE_CHECKING:
     from corlbench.plugin.registry import Registry
@@ -55,16 +55,12 @@ def _about(value: Any, registry: Registry, settings: bool) -> str:
     if isinstance(value, Suite):
         return value.description
     if isinstance(value, Reader):
-        return _first_line(value.read)
+        return first_line(value.read)
     if isinstance(value, Metric):
-        return f"{'↑' if value.higher_is_better else '↓'} {_first_line(value.compute)}"
-    lines = [_first_line(value)]
+        return f"{'↑' if value.higher_is_better else '↓'} {value.description}"
+    lines = [first_line(value)]
     if settings and defaults(value):
         lines.append(format_settings(defaults(value)))
     if settings and getattr(value, "search_space", None):
         lines.append(f"tunes {', '.join(value.search_space)}")
     return "\n  ".join(lines)
-
-
-def _first_line(documented: object) -> str:
-    return inspect.cleandoc(documented.__doc__ or "").partition("\n")[0]

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 from corlbench.core.episodes import Array
+from corlbench.util.wording import first_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,11 @@ class Metric:
     """What a stream must have to record those columns, for the error where it does not."""
     reference: str | None = attrs.field(default=None, kw_only=True)
     """A strategy to compare with. Its cell's returns and scores join the records as reference_return and so on."""
+
+    @property
+    def description(self) -> str:
+        """The first line of `compute`'s docstring, which tables show."""
+        return first_line(self.compute)
 
 
 def stage_returns(records: pd.DataFrame, column: str = "return") -> Array:

@@ -1,8 +1,8 @@
-"""Building the boards' CSV files and the site from the submissions."""
+"""Joining the submissions into boards, and their CSV files."""
 
 import contextlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,25 +13,27 @@ from corlbench.leaderboards.submissions import Submission
 from corlbench.plugin.registry import Registry
 from corlbench.report.analysis.metrics import find_metrics
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.sheets import Entry, Sheet, board_sheets, conditions
 from corlbench.results.joining import join
 from corlbench.results.rows import Row
 from corlbench.results.runs import Run
 from corlbench.results.table_files import CSV_START, ROW, as_csv, read_table
 from corlbench.util.errors import InputError
+from corlbench.util.files import digest
 from corlbench.util.ownership import OwnedFolder, starts_with
 
-_SITE_TITLE = "corlbench leaderboards"
-_BOARDS_PER_WORKER = 6
+Origin = tuple[Submission, Row]
+_HASH = re.compile(r"-[0-9a-f]{8}$")
+_RESERVED = "index"
+"""The site's first page."""
 
 
 @attrs.frozen(eq=False)
 class Board:
-    """The rows of all the submissions that share a scenario, a stream and a budget."""
+    """The rows of all the submissions that share a scenario, a stream and a budget, or a sweep of those."""
 
     name: str
     standings: Standings
-    origins: dict[Row, tuple[Submission, Row]]
+    origins: dict[Row, Origin]
 
     @property
     def leaderboard(self) -> pd.DataFrame:
@@ -40,23 +42,47 @@ class Board:
             submission, original = self.origins.get(row, (None, row))
             params.append(original.params)
             names.append("" if submission is None else submission.name)
-        return self.standings.leaderboard.assign(params=params, submission=names)
+        table = self.standings.leaderboard.assign(params=params, submission=names)
+        trials = [row.trials for row in self.standings.lines]
+        return table.assign(trials=trials) if any(trials) else table
 
 
 def boards_of(submissions: Sequence[Submission], registry: Registry) -> list[Board]:
-    entries: dict[str, dict[str, tuple[Submission, Row]]] = defaultdict(dict)
+    entries: dict[str, dict[str, Origin]] = defaultdict(dict)
     # Everyone runs the baselines. Of the copies of a row, the one with the most seeds stands, and then the earliest.
-    for submission in sorted(submissions, key=lambda s: (-len(s.run.about.seeds), s.manifest and s.manifest.added)):
+    for submission in sorted(submissions, key=lambda own: (-len(own.run.about.seeds), own.added)):
         for row in submission.run.about.rows:
             entries[row.facts.board].setdefault(_method_of(row), (submission, row))
-    return sorted((_board(list(own.values()), registry) for own in entries.values()), key=lambda board: board.name)
+    families: dict[str, str] = {}
+    sweeps: dict[str, list[Origin]] = defaultdict(list)
+    for submission in sorted(submissions, key=lambda own: own.added):
+        for row in submission.run.about.rows:
+            families.setdefault(row.facts.board, _family_of(submission, row))
+    for board, family in families.items():
+        sweeps[family] += entries[board].values()
+    boards: dict[str, Board] = {}
+    for family, own in sweeps.items():  # oldest first, so that a newcomer renames nothing
+        name = own[0][0].run.about.name
+        name = f"{name}-{family}" if name.lower() in (_RESERVED, *boards) else name
+        boards[name.lower()] = _board(name, own, registry)
+    return sorted(boards.values(), key=lambda board: board.name)
+
+
+def _family_of(submission: Submission, row: Row) -> str:
+    """What the points of a sweep of the stream or the budget share."""
+    if not row.conditions:
+        return row.facts.board
+    scenario = submission.run.about.scenario
+    unswept = [{key: value for key, value in scenario[name].items() if key != "sweep"} for name in ("stream", "budget")]
+    shared = [scenario["name"], scenario["training"], scenario["scaling"], scenario["evaluation"]["episodes"]]
+    return digest([*shared, unswept, row.conditions, row.facts.protocol, row.facts.simulators])[:8]
 
 
 def _method_of(row: Row) -> str:
     """What two submissions' rows share if they are copies of one."""
     own_settings = {key: value for key, value in row.settings.items() if key not in row.conditions}
     identity = row.facts.identity
-    return repr([row.algorithm, row.strategy, own_settings, identity["algorithm"], identity["strategies"]])
+    return repr([row.algorithm, row.strategy, own_settings, row.trials, identity["algorithm"], identity["strategies"]])
 
 
 def _renamed(run: Run, new_rows: dict[Row, Row]) -> Run:
@@ -71,110 +97,56 @@ def _renamed(run: Run, new_rows: dict[Row, Row]) -> Run:
     return Run(attrs.evolve(run.about, rows=tuple(new_rows.values())), rename(run.cells), rename(run.records))
 
 
-def _board(entries: list[tuple[Submission, Row]], registry: Registry) -> Board:
-    origins: dict[Row, tuple[Submission, Row]] = {}
-    tagged: dict[Submission, dict[Row, Row]] = defaultdict(dict)
-    for submission, row in entries:  # two submissions may give one name to different code
-        new = attrs.evolve(row, settings=row.settings | {"submission": submission.name})
-        tagged[submission][row], origins[new] = new, (submission, row)
-    pieces = {submission.folder: _renamed(submission.run, rows) for submission, rows in tagged.items()}
-    joined = join(pieces)
+def _board(name: str, entries: list[Origin], registry: Registry) -> Board:
+    points = {
+        row.facts.board: {key: row.settings[key] for key in row.conditions} for _, row in entries if row.conditions
+    }
+    origins: dict[Row, Origin] = {}
+    renamed: dict[Submission, dict[Row, Row]] = defaultdict(dict)
+    taken = set()
+    for submission, row in sorted(entries, key=lambda entry: entry[1].trials):
+        point = points.get(row.facts.board, {})  # a row that was run at one point alone does not state it
+        new = attrs.evolve(row, settings=row.settings | point, conditions=tuple(point))
+        if new.names in taken:  # two submissions may give one name to different code
+            new = attrs.evolve(new, settings=new.settings | {"submission": submission.name})
+        taken.add(new.names)
+        renamed[submission][row], origins[new] = new, (submission, row)
+    joined = join({submission.folder: _renamed(submission.run, rows) for submission, rows in renamed.items()})
+    in_order = sorted(joined.about.rows, key=lambda row: [_rising(row.settings[key]) for key in row.conditions])
+    joined = attrs.evolve(joined, about=attrs.evolve(joined.about, rows=tuple(in_order)))
     # A newcomer cannot change what a board is ranked by.
-    oldest = min((submission for submission, _ in entries), key=lambda s: s.manifest.added if s.manifest else "")
-    names = dict.fromkeys([*oldest.run.about.scenario["metrics"], *joined.about.scenario["metrics"]])
-    standings = Standings(joined, find_metrics(names, registry))
-    return Board(f"{joined.about.name}-{entries[0][1].facts.board}", standings, origins)
+    oldest = min(renamed, key=lambda submission: submission.added)
+    metrics = dict.fromkeys([*oldest.run.about.scenario["metrics"], *joined.about.scenario["metrics"]])
+    return Board(name, Standings(joined, find_metrics(metrics, registry), registry.all("look")), origins)
+
+
+def _rising(value: object) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value))
 
 
 def board_files(folder: Path) -> Iterator[Path]:
     """Those that hold a board and are named after its scenario, as opposed to a user's own files and copies."""
     for path in sorted(folder.glob("*.csv")):
         with contextlib.suppress(InputError):
-            if (name := re.fullmatch(r"(.+)-[0-9a-f]{8}", path.stem)) and starts_with(path, CSV_START):
-                table = read_table(path, {})
-                if "submission" in table and set(table["scenario"]) == {name[1]}:
-                    yield path
+            table = read_table(path, {}) if starts_with(path, CSV_START) else pd.DataFrame()
+            if "submission" in table and set(table["scenario"]) in ({path.stem}, {_HASH.sub("", path.stem)}):
+                yield path
 
 
 def boards_folder(root: Path) -> OwnedFolder:
-    return OwnedFolder(root / "boards", board_files)
+    return OwnedFolder(root / "boards", _of_first_release)
 
 
-def site_folder(root: Path) -> OwnedFolder:
-    return OwnedFolder(root / "site", _site_of_first_release)
+def _of_first_release(folder: Path) -> Iterator[Path]:
+    return (path for path in board_files(folder) if _HASH.search(path.stem))
 
 
-def _site_of_first_release(folder: Path) -> Iterator[Path]:
-    index = folder / "index.html"
-    text = index.read_text(encoding="utf-8", errors="replace") if index.is_file() else ""
-    if f"<title>{_SITE_TITLE}</title>" in text:
-        yield index
-        yield from (page for page in folder.glob("*.html") if f'href="{page.name}"' in text)
-
-
-def require_free(boards: Sequence[Board], root: Path, site: bool) -> None:
+def require_free(boards: Sequence[Board], root: Path) -> None:
     """Refuse before anything is written."""
     boards_folder(root).require(f"{board.name}.csv" for board in boards)
-    if site:
-        site_folder(root).require(["index.html", *(f"{board.name}.html" for board in boards)])
 
 
 def write_boards(boards: Sequence[Board], root: Path) -> None:
     """Boards that have no submission any more are removed. The caller holds the root's lock."""
     folder = boards_folder(root)
     folder.replace({f"{board.name}.csv": as_csv(board.leaderboard) for board in boards}, outdated=folder.written())
-
-
-def write_site(boards: Sequence[Board], root: Path) -> None:
-    from corlbench.report.markup import Section, to_html
-
-    pages = {}
-    for board, pictures in zip(boards, _pictures(boards), strict=True):
-        sections = [Section(board_sheets(board.standings), pictures), Section([_sources(board)])]
-        pages[f"{board.name}.html"] = to_html(board.name, sections).encode()
-    best = [board.origins[board.standings.ranked[0]][1] for board in boards]
-    columns = [
-        ("board", [Entry(board.name) for board in boards]),
-        ("conditions", [Entry(f"{row.stated_conditions} {conditions(row)}".strip()) for row in best]),
-        ("rows", [Entry(str(len(board.origins)), len(board.origins)) for board in boards]),
-        ("first", list(map(_leader, boards))),
-    ]
-    index = Sheet.of(
-        "Boards", "Rows are ranked together only if they share a scenario, a stream, a budget and a protocol.", columns
-    )
-    links = {board.name: f"{board.name}.html" for board in boards}
-    pages["index.html"] = to_html(_SITE_TITLE, [Section([index])], links).encode()
-    folder = site_folder(root)
-    folder.replace(pages, outdated=folder.written())
-
-
-def _pictures(boards: Sequence[Board]) -> list[dict[str, bytes]]:
-    """Rendering them is most of a build, so many boards get all the cores."""
-    import loky
-
-    from corlbench.report.document import figures_of
-    from corlbench.report.figures.drawing import as_svg
-
-    figures = (figures_of(board.standings) for board in boards)
-    if (workers := min(loky.cpu_count(), len(boards) // _BOARDS_PER_WORKER)) < 2:
-        return list(map(as_svg, figures))
-    with loky.ProcessPoolExecutor(workers) as pool:
-        return [drawn.result() for drawn in [pool.submit(as_svg, own) for own in figures]]
-
-
-def _leader(board: Board) -> Entry:
-    first = board.standings.ranked[0]
-    return Entry("not ranked" if board.standings.doubt(first) else first.titled(""))
-
-
-def _sources(board: Board) -> Sheet:
-    counts = Counter(submission for submission, _ in board.origins.values())
-    columns = {
-        "submission": [submission.name for submission in counts],
-        "added": [submission.manifest.added[:10] if submission.manifest else "" for submission in counts],
-        "rows": list(map(str, counts.values())),
-        "seeds": [str(submission.run.about.scenario["seeds"]) for submission in counts],
-        **{name: ["; ".join(s.run.cells[name].unique()) for s in counts] for name in ("hardware", "versions")},
-    }
-    caption = "Times are comparable only on the same hardware."
-    return Sheet.of("Submissions", caption, [(name, list(map(Entry, texts))) for name, texts in columns.items()])

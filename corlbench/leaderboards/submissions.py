@@ -41,6 +41,10 @@ class Submission:
     def name(self) -> str:
         return self.folder.name
 
+    @property
+    def added(self) -> str:
+        return self.manifest.added if self.manifest else ""
+
 
 def cell_name(algorithm: str, strategy: str, params: str, seed: int) -> str:
     row = f"{algorithm} + {strategy} ({params})" if params else f"{algorithm} + {strategy}"

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from corlbench.core.forecasting import Forecaster
     from corlbench.core.learner import Method
     from corlbench.core.logger import Logger
+    from corlbench.core.look import Look
     from corlbench.core.metric import Metric
     from corlbench.core.reader import Reader
     from corlbench.core.stream import Stream
@@ -47,6 +48,12 @@ def corlbench_suites() -> Mapping[str, Suite]:
 @hookspec
 def corlbench_metrics() -> Mapping[str, Metric]:
     """Instances of `Metric`."""
+    raise NotImplementedError
+
+
+@hookspec
+def corlbench_looks() -> Mapping[str, Look]:
+    """Instances of `Look`."""
     raise NotImplementedError
 
 

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 import types
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,14 @@ _ACCEPTED = {
     "corlbench_scenarios": {"scenario": "pathlib:Path", "stream kind": "corlbench.core.stream:Stream"},
     "corlbench_suites": {"suite": "corlbench.core.suite:Suite"},
     "corlbench_metrics": {"metric": "corlbench.core.metric:Metric"},
+    "corlbench_looks": {"look": "corlbench.core.look:Look"},
     "corlbench_forecasters": {"forecaster": "corlbench.core.forecasting:Forecaster"},
     "corlbench_readers": {"reader": "corlbench.core.reader:Reader"},
     "corlbench_loggers": {"logger": "corlbench.core.logger:Logger"},
 }
-_INSTANCES = ("scenario", "suite", "metric", "reader")
+_INSTANCES = ("scenario", "suite", "metric", "look", "reader")
+FOR_REPORTS = ("metrics", "looks")
+"""The built-in plugins that stored results need."""
 
 
 @attrs.frozen
@@ -44,8 +47,8 @@ class Registration:
 class Registry:
     """All that the installed plugins and the `extra` ones (files, modules or objects) register."""
 
-    def __init__(self, extra: Iterable[object] = (), only: str | None = None, installed: bool = True) -> None:
-        """`only` names the one built-in plugin that is needed, such as "readers": the others are slow to import.
+    def __init__(self, extra: Iterable[object] = (), only: Sequence[str] = (), installed: bool = True) -> None:
+        """`only` names the built-in plugins that are needed, such as "readers": the others are slow to import.
 
         Without `installed`, other packages' plugins are left out.
         """
@@ -55,7 +58,7 @@ class Registry:
         # pluggy's own loader stops at the first broken import and skips a repeated name in silence.
         points = importlib.metadata.entry_points(group="corlbench")
         for point in sorted(points, key=lambda point: (not _is_built_in(point), point.name)):
-            if not (only in (None, point.name.removeprefix("builtin-")) if _is_built_in(point) else installed):
+            if not ((not only or point.name.removeprefix("builtin-") in only) if _is_built_in(point) else installed):
                 continue
             owner = f"{point.name} ({point.dist.name})" if point.dist else point.name
             try:
@@ -134,7 +137,8 @@ def _offerings(plugin: object) -> list[tuple[str, str, object]]:
 
 
 def _kind(hook: str, name: object, value: object) -> str:
-    require_name(name, "the name")
+    for piece in name.split("+") if hook == "corlbench_looks" and isinstance(name, str) else [name]:
+        require_name(piece, "the name")
     bases = {kind: pkgutil.resolve_name(base) for kind, base in _ACCEPTED[hook].items()}
     for kind, base in bases.items():
         if isinstance(value, base) if kind in _INSTANCES else isinstance(value, type) and issubclass(value, base):

@@ -1,66 +1,77 @@
 """A report: one HTML page, LaTeX and Markdown tables, and PDF figures."""
 
-import io
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from corlbench.report.analysis.comparison import across
+from corlbench.report.analysis.comparison import across, columns_of
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures import curves, overview, sweeps, tasks
-from corlbench.report.figures.drawing import Figures, as_svg
+from corlbench.report.figures.drawing import as_pdf, as_picture, printed
 from corlbench.report.markup import LATEX_START, Section, latex_document, to_html, to_latex, to_markdown
-from corlbench.report.sheets import across_sheet, board_sheets
+from corlbench.report.sheets import Sheet, board_sheets
+from corlbench.report.sheets_across import across_sheet, environments_sheet
 from corlbench.results.table_files import CSV_START, as_csv
 from corlbench.util.ownership import OwnedFolder, starts_with
 
-
-def figures_of(standings: Standings) -> Figures:
-    plots: dict[str, Callable[[Standings], Figure | None]] = {
-        "returns": curves.plot_returns,
-        "matrix": tasks.plot_matrix,
-        "sweep": sweeps.plot_sweep,
-        "cost": overview.plot_cost,
-        "weights": sweeps.plot_weights,
-    }
-    return {name: plot(standings) for name, plot in plots.items()}
+PLOTS: Mapping[str, Callable[[Standings], Figure | None]] = {
+    "sweep": sweeps.plot_sweep,
+    "returns": curves.plot_returns,
+    "matrix": tasks.plot_matrix,
+    "cost": overview.plot_cost,
+    "weights": sweeps.plot_weights,
+}
+"""Of one run."""
+_Part = tuple[list[Sheet], dict[str, Figure | None]]
 
 
 def write_report(all_standings: Sequence[Standings], folder: Path) -> None:
     owned = OwnedFolder(folder, _of_first_release)
     owned.require(["report.html", "tables.md", "tables.tex", "report.tex", "report.csv"])
-    sections, figures, seen = [], dict[str, Figure | None](), Counter[str]()
+    sections, files, captions = [], {}, {}
+    with printed():
+        for own_sheets, own in [*_of_each(all_standings), *_over_all(all_standings)]:
+            figures = {f"{name}.pdf": figure for name, figure in own.items() if figure is not None}
+            sections.append(Section(sheets=own_sheets, pictures=list(map(as_picture, figures.values()))))
+            files |= {name: as_pdf(figure) for name, figure in figures.items()}
+            captions |= {name: str(figure.get_label()) for name, figure in figures.items()}
+    sheets = [sheet for section in sections for sheet in section.sheets]
+    texts = {
+        "report.html": to_html(", ".join(dict.fromkeys(own.run.about.name for own in all_standings)), sections),
+        "tables.md": "\n".join(map(to_markdown, sheets)),
+        "tables.tex": "\n".join(map(to_latex, sheets)),
+        "report.tex": latex_document(sheets, captions),
+    }
+    table = as_csv(pd.concat([standings.leaderboard for standings in all_standings]))
+    with owned.lock():
+        owned.replace(files | {name: text.encode() for name, text in texts.items()} | {"report.csv": table})
+
+
+def _of_each(all_standings: Sequence[Standings]) -> Iterator[_Part]:
+    seen = Counter[str]()
     for standings in all_standings:
         name = standings.run.about.name
         seen[name] += 1
         stem = name if seen[name] == 1 else f"{name}-{seen[name]}"
-        own = {f"{stem}-{kind}": figure for kind, figure in figures_of(standings).items()}
-        sections.append(Section(board_sheets(standings), as_svg(own)))
-        figures |= own
-    if (compared := across(all_standings)) is not None:
-        plots = {"iqm": overview.plot_iqm, "profiles": overview.plot_profiles, "improvement": overview.plot_improvement}
-        own = {kind: plot(compared) for kind, plot in plots.items()}
-        sections.append(Section([across_sheet(compared)], as_svg(own)))
-        figures |= own
-    sheets = [sheet for section in sections for sheet in section.sheets]
-    drawn = {f"{name}.pdf": _as_pdf(figure) for name, figure in figures.items() if figure is not None}
-    texts = {
-        "report.html": to_html(", ".join(seen), sections),
-        "tables.md": "\n".join(map(to_markdown, sheets)),
-        "tables.tex": "\n".join(map(to_latex, sheets)),
-        "report.tex": latex_document(sheets, list(drawn)),
-    }
-    table = as_csv(pd.concat([standings.leaderboard for standings in all_standings]))
-    with owned.lock():
-        owned.replace(drawn | {name: text.encode() for name, text in texts.items()} | {"report.csv": table})
+        yield board_sheets(standings), {f"{stem}-{kind}": plot(standings) for kind, plot in PLOTS.items()}
 
 
-def _as_pdf(figure: Figure) -> bytes:
-    figure.savefig(content := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
-    return content.getvalue()
+def _over_all(all_standings: Sequence[Standings]) -> Iterator[_Part]:
+    compared = across(all_standings)
+    if len(columns := columns_of(all_standings)) > 1:
+        figure = overview.plot_environments(all_standings) if len(all_standings) > 1 else None
+        yield [environments_sheet(columns, list(compared.scores) if compared else ())], {"environments": figure}
+    if compared is not None:
+        plots = {
+            "scores": overview.plot_scores,
+            "iqm": overview.plot_iqm,
+            "profiles": overview.plot_profiles,
+            "improvement": overview.plot_improvement,
+        }
+        yield [across_sheet(compared)], {kind: plot(compared) for kind, plot in plots.items()}
 
 
 def _of_first_release(folder: Path) -> Iterator[Path]:

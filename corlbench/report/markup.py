@@ -1,6 +1,7 @@
 """Sheets as LaTeX, Markdown and HTML. Users' text stays text in each."""
 
 import base64
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,9 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "–": "--",
+    "−": "$-$",
+    "×": r"$\times$",
+    "…": r"\dots{}",
 }
 MAX_LATEX_LINES = 40
 LATEX_START = r"""\documentclass{article}
@@ -32,10 +36,36 @@ LATEX_START = r"""\documentclass{article}
 
 
 @attrs.frozen
+class Picture:
+    svg: bytes
+    caption: str
+    is_wide: bool
+
+
+@attrs.frozen
+class Link:
+    text: str
+    address: str
+    note: str = ""
+
+
+@attrs.frozen(kw_only=True)
 class Section:
-    sheets: Sequence[Sheet]
-    figures: Mapping[str, bytes] = attrs.field(factory=dict)
-    """SVG, by name."""
+    """A part of a page, in the order shown. Without a title, each sheet shows its own."""
+
+    title: str = ""
+    paragraphs: Sequence[str] = ()
+    commands: Sequence[str] = ()
+    sheets: Sequence[Sheet] = ()
+    folded: bool = False
+    """Whether the sheets are hidden until the reader opens them."""
+    pictures: Sequence[Picture] = ()
+    links: Sequence[Link] = ()
+    terms: Mapping[str, str] = attrs.field(factory=dict)
+
+
+def _with_notes(sheet: Sheet) -> str:
+    return " ".join([sheet.caption, *(f"{term}: {note}" for term, note in sheet.notes.items() if note)])
 
 
 def _latex(text: str) -> str:
@@ -51,7 +81,7 @@ def _latex_entry(entry: Entry) -> str:
 def to_latex(sheet: Sheet) -> str:
     """A table that needs booktabs and graphicx, and shrinks if it is wider than the text."""
     lines = [" & ".join(map(_latex_entry, line)) + r" \\" for line in sheet.lines[:MAX_LATEX_LINES]]
-    caption = f"{sheet.title}. {sheet.caption}"
+    caption = f"{sheet.title}. {_with_notes(sheet)}"
     if len(sheet.lines) > MAX_LATEX_LINES:
         caption += f" The first {MAX_LATEX_LINES} of {len(sheet.lines):,} rows."
     return "\n".join(
@@ -73,13 +103,15 @@ def to_latex(sheet: Sheet) -> str:
     )
 
 
-def latex_document(sheets: Sequence[Sheet], figures: Sequence[str]) -> str:
-    """The tables and figures in a document of their own, to look at before pasting."""
+def latex_document(sheets: Sequence[Sheet], captions: Mapping[str, str]) -> str:
+    """The tables, and the figures by their files' names, in a document to look at before pasting."""
     tables = list(map(to_latex, sheets))
     for tenth in range(9, len(tables), 10):  # LaTeX can hold only so many tables back
         tables[tenth] += r"\clearpage"
-    size = r"width=\linewidth,height=0.9\textheight,keepaspectratio"
-    pictures = [rf"\noindent\includegraphics[{size}]{{{name}}}\par" for name in figures]
+    pictures = [
+        rf"\noindent\parbox{{\linewidth}}{{\centering\includegraphics{{{name}}}\par {_latex(caption)}}}\par\bigskip"
+        for name, caption in captions.items()
+    ]
     body = [r"\begin{document}", *tables, r"\clearpage", *pictures, r"\end{document}", ""]
     return "\n".join([LATEX_START, *body])
 
@@ -100,12 +132,16 @@ def to_markdown(sheet: Sheet) -> str:
         *(list(map(_markdown_entry, line)) for line in sheet.lines),
     ]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return f"## {_markdown(sheet.title)}\n\n{_markdown(sheet.caption)}\n\n{table}"
+    return f"## {_markdown(sheet.title)}\n\n{_markdown(_with_notes(sheet))}\n\n{table}"
 
 
-def to_html(title: str, sections: Sequence[Section], links: Mapping[str, str] | None = None) -> str:
-    """One page that needs no other file. `links` maps a cell's text to the page that it leads to."""
+def to_html(title: str, sections: Sequence[Section], navigation: Sequence[Link] = ()) -> str:
+    """One page that needs no other file."""
+    return _template().render(title=title, sections=sections, navigation=navigation)
+
+
+@functools.cache
+def _template() -> jinja2.Template:
     pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    template = pages.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    return template.render(title=title, sections=sections, links=links or {})
+    return pages.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))

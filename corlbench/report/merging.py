@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from corlbench.plugin.registry import Registry
+from corlbench.plugin.registry import FOR_REPORTS, Registry
 from corlbench.report.analysis.metrics import find_metrics
+from corlbench.report.analysis.standings import Standings
 from corlbench.report.outputs import Results, output_names, results_folder, write_outputs
 from corlbench.results.joining import Folder, comparable, join, read_runs
 from corlbench.results.store import Store
@@ -22,11 +23,11 @@ def merge(folders: Sequence[Folder], out: Folder, plugins: Iterable[object] = ()
         raise InputError(
             f"{first} and {second} differ in scenario, stream or budget, or in protocol. `corlbench report` takes both"
         )
-    merged = join(runs)
-    metrics = find_metrics(merged.about.scenario["metrics"], Registry(plugins, only="metrics"))
+    merged, registry = join(runs), Registry(plugins, only=FOR_REPORTS)
+    metrics = find_metrics(merged.about.scenario["metrics"], registry)
     owned.require(output_names(merged.about.rows))
     for folder, run in runs.items():
         for row in run.about.rows:
             Store(out).copy_from(Store(folder), row.facts.key)
     with owned.lock():
-        return write_outputs(merged, metrics, owned)
+        return write_outputs(Standings(merged, metrics, registry.all("look")), owned)

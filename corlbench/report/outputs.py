@@ -1,19 +1,17 @@
 """The files that a run writes beside its store."""
 
-import io
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import attrs
 import pandas as pd
 from PIL import Image
 
-from corlbench.core.metric import Metric
 from corlbench.report.analysis.standings import Standings, matrix, scores
 from corlbench.results.ranked_rows import RankedRow, remember_rows
 from corlbench.results.rows import Row
-from corlbench.results.runs import Run, run_files
+from corlbench.results.runs import run_files
 from corlbench.results.table_files import CSV_START, ROW, as_csv
 from corlbench.util.files import checksum
 from corlbench.util.ownership import OwnedFolder, starts_with
@@ -68,9 +66,9 @@ def output_names(rows: Sequence[Row]) -> list[str]:
     return names
 
 
-def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) -> Results:
+def write_outputs(standings: Standings, folder: OwnedFolder) -> Results:
     """The caller holds the folder's lock."""
-    standings = Standings(run, metrics)
+    run = standings.run
     failures = run.cells.loc[run.cells["status"] != "finished", [*ROW, "seed", "status", "error"]]
     results = Results(
         standings.leaderboard, scores(run.records), run.records, failures.reset_index(drop=True), folder.path, standings
@@ -79,7 +77,7 @@ def write_outputs(run: Run, metrics: Mapping[str, Metric], folder: OwnedFolder) 
     if any(row.facts.stage_tasks for row in run.about.rows):
         files["matrix.csv"] = as_csv(results.matrix)
     files |= run_files(run)
-    stamp = checksum(files["run.json"] + files["leaderboard.csv"])
+    stamp = checksum(files["run.json"] + files["leaderboard.csv"] + repr(standings.looks).encode())
     drawn = [name for name in folder.written() if name in FIGURES]
     if drawn and all(folder.holds(name) and _stamp_of(folder.path / name) == stamp for name in drawn):
         folder.replace(files)  # importing matplotlib and drawing would be most of a rerun
@@ -107,11 +105,9 @@ def _stamp_of(path: Path) -> str | None:
 
 def _figures(standings: Standings, stamp: str) -> dict[str, bytes]:
     from corlbench.report.figures import curves, sweeps, tasks
+    from corlbench.report.figures.drawing import as_png, printed
 
-    pictures = {}
     plots = (curves.plot_returns, sweeps.plot_sweep, sweeps.plot_weights, tasks.plot_matrix)
-    for name, plot in zip(FIGURES, plots, strict=True):
-        if (figure := plot(standings)) is not None:
-            figure.savefig(content := io.BytesIO(), dpi=130, format="png", metadata={"Shows": stamp})
-            pictures[name] = content.getvalue()
-    return pictures
+    with printed():
+        figures = {name: plot(standings) for name, plot in zip(FIGURES, plots, strict=True)}
+        return {name: as_png(figure, {"Shows": stamp}) for name, figure in figures.items() if figure is not None}

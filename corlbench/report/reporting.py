@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from corlbench.plugin.registry import Registry
+from corlbench.plugin.registry import FOR_REPORTS, Registry
 from corlbench.report.analysis.metrics import find_metrics, has_inputs
 from corlbench.report.analysis.standings import Standings
 from corlbench.results.joining import Folder, comparable, join, read_runs
@@ -33,13 +33,13 @@ def report_on(
 ) -> tuple[list[Standings], Path]:
     from corlbench.report.document import write_report
 
-    registry, all_standings = Registry(plugins, only="metrics"), []
+    registry, all_standings = Registry(plugins, only=FOR_REPORTS), []
     wanted = find_metrics(metrics, registry)
     for group in comparable(read_runs(folders)):
         run = join(group)
         own = find_metrics(run.about.scenario["metrics"], registry, optional=True)
         suited = {name: metric for name, metric in wanted.items() if has_inputs(metric, run)}
-        all_standings.append(Standings(run, suited | own))
+        all_standings.append(Standings(run, suited | own, registry.all("look")))
         if missing := len(run.missing()):
             logging.getLogger("corlbench").warning("%s lacks %d of its cells.", run.about.name, missing)
     if unused := wanted.keys() - {name for standings in all_standings for name in standings.metrics}:

@@ -1,5 +1,6 @@
 """Tables ready to show, whatever the format: text for each cell, and a number to sort it by."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from corlbench.report.analysis.comparison import MAX_RIVALS, Across, indistinct
+from corlbench.report.analysis.comparison import MAX_RIVALS, ties_of
+from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.wording import duration, mean_and_margin
 from corlbench.results.rows import Row, telling_params
@@ -15,6 +17,12 @@ from corlbench.util.wording import counted
 
 Line = Mapping[str, Any]
 """A row of leaderboard.csv, by column."""
+TEST = "Welch's t test at 5%, with Holm's correction"
+_HEADINGS = {
+    "trials": "The trials of tuning that chose the row's settings, on other seeds.",
+    "weights": "How many the networks have.",
+    "stored": "All that the learner keeps, memory included.",
+}
 
 
 @attrs.frozen
@@ -31,55 +39,83 @@ class Sheet:
     caption: str
     headings: list[str]
     lines: list[list[Entry]]
+    notes: Mapping[str, str] = attrs.field(factory=dict)
+    """What each metric or heading means."""
 
     @classmethod
-    def of(cls, title: str, caption: str, columns: Iterable[tuple[str, list[Entry]]]) -> Sheet:
+    def of(
+        cls,
+        title: str,
+        caption: str,
+        columns: Iterable[tuple[str, list[Entry]]],
+        notes: Mapping[str, str] | None = None,
+    ) -> Sheet:
         """Columns with nothing in them are left out."""
         headings, kept = zip(*(column for column in columns if any(entry.text for entry in column[1])), strict=True)
-        return cls(title, caption, list(headings), list(map(list, zip(*kept, strict=True))))
+        return cls(title, caption, list(headings), list(map(list, zip(*kept, strict=True))), notes or {})
 
     @property
     def numeric(self) -> list[bool]:
         return [entry.number is not None for entry in self.lines[0]]
 
 
-def board_sheets(standings: Standings) -> list[Sheet]:
-    return [_board_sheet(standings, rows) for rows in standings.boards]
+def board_sheets(standings: Standings, as_typed: bool = False) -> list[Sheet]:
+    """`as_typed` shows the names that a user types, in place of titles."""
+    return [_board_sheet(standings, rows, as_typed) for rows in standings.boards]
 
 
-def _board_sheet(standings: Standings, trained: list[Row]) -> Sheet:
-    facts = trained[0].facts
+def _board_sheet(standings: Standings, trained: list[Row], as_typed: bool) -> Sheet:
+    facts, ties = trained[0].facts, ties_of(standings, trained)
     lines = {row: line for row, line in standings.lines.items() if row.facts.board == facts.board}
-    ties = indistinct(
-        list(map(standings.merit, trained)), [standings.errors[row][standings.ranking] for row in trained]
-    )
-    testable = any(len(standings.seeds(row)) > 1 for row in trained)
-    ranks = {row: place for place, row in enumerate(trained) if not standings.doubt(row) and _has_score(standings, row)}
-    leaders = {
-        row for row, place in ranks.items() if (ties[place, 0] if testable else place == 0) and not lines[row]["failed"]
-    }
-    columns = [
-        ("#", [Entry(str(ranks[row] + 1), ranks[row] + 1) if row in ranks else Entry("", math.nan) for row in lines]),
-        ("algorithm", [Entry(row.algorithm) for row in lines]),
-        ("strategy", [Entry("" if row.own_loop else row.strategy) for row in lines]),
-        ("params", [Entry(params) for params in telling_params(list(lines)).values()]),
-        ("seeds", list(map(_seeds_entry, lines.values()))),
-    ]
+    testable, best = _is_testable(standings, trained), leaders(standings, trained)
+    ranks = {row: place for place, row in enumerate(trained) if _has_score(standings, row)}
+    places = [Entry(str(ranks[row] + 1), ranks[row] + 1) if row in ranks else Entry("", math.nan) for row in lines]
+    seeds, figures = ("seeds", list(map(_seeds_entry, lines.values()))), []
     for name, metric in standings.metrics.items():
-        entries = _metric_entries(name, lines, bold=leaders if name == standings.ranking else ())
-        columns.append((f"{name} {'↑' if metric.higher_is_better else '↓'}", entries))
+        entries = _metric_entries(name, lines, bold=best if name == standings.ranking else ())
+        figures.append((f"{name} {'↑' if metric.higher_is_better else '↓'}", entries))
+    if as_typed:
+        columns = [
+            ("#", places),
+            ("algorithm", [Entry(row.algorithm) for row in lines]),
+            ("strategy", [Entry("" if row.own_loop else row.strategy) for row in lines]),
+            ("params", [Entry(params) for params in telling_params(list(lines)).values()]),
+            seeds,
+            *figures,
+        ]
+    else:
+        methods = [Entry(label.text) for label in labels(list(lines), standings.looks).values()]
+        columns = [("#", places), ("method", methods), *figures, seeds]
+    if any(row.trials for row in trained):
+        columns.append(("trials", [Entry(str(row.trials), row.trials) for row in lines]))
     if facts.stage_tasks:  # where methods differ most in what they keep
         columns.append(("weights", [_size_entry(line.get("weights", 0), 1e3, "k") for line in lines.values()]))
         columns.append(("stored", [_size_entry(line.get("stored_bytes", 0), 1e6, " MB") for line in lines.values()]))
     columns.append(("time", list(map(_time_entry, lines.values()))))
     if testable:
         columns.append(("ties", [Entry(_ranks(ties[ranks[row]], ranks[row]) if row in ranks else "") for row in lines]))
+    notes = {name: standings.explanation(name) for name in standings.metrics}
+    notes |= {heading: _HEADINGS[heading] for heading, _ in columns if heading in _HEADINGS}
     title = f"{standings.run.about.name} {trained[0].stated_conditions}".strip()
-    return Sheet.of(title, _caption(standings, trained, testable), columns)
+    return Sheet.of(title, _caption(standings, trained, testable), columns, notes)
+
+
+def leaders(standings: Standings, rows: list[Row]) -> set[Row]:
+    """A board's best row and its ties."""
+    is_tied = ties_of(standings, rows)[:, 0] if _is_testable(standings, rows) else np.arange(len(rows)) == 0
+    return {
+        row for row in itertools.compress(rows, is_tied) if _has_score(standings, row) and not standings.failed(row)
+    }
+
+
+def _is_testable(standings: Standings, rows: list[Row]) -> bool:
+    return any(len(standings.seeds(row)) > 1 for row in rows)
 
 
 def _has_score(standings: Standings, row: Row) -> bool:
-    return row.facts.assessment is None or not math.isnan(standings.interval(row, standings.ranking)[0])
+    if row.facts.assessment is None:
+        return True
+    return not (standings.doubt(row) or math.isnan(standings.interval(row, standings.ranking)[0]))
 
 
 def _size_entry(size: int, unit: float, suffix: str) -> Entry:
@@ -104,7 +140,7 @@ def _caption(standings: Standings, rows: list[Row], testable: bool) -> str:
         caption += " With one seed, no row can be told apart from another."
     elif len(rows) > 1:
         rivals = f", of the first {MAX_RIVALS}," if len(rows) > MAX_RIVALS else ""
-        caption += f" Ties are the rows{rivals} that a row cannot be told apart from (Welch's t test at 5%)."
+        caption += f" Ties are the rows{rivals} that a row cannot be told apart from ({TEST})."
     return caption
 
 
@@ -152,26 +188,3 @@ def _ranks(tied: np.ndarray, own: int) -> str:
         else:
             runs.append([rank])
     return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-
-
-def across_sheet(across: Across) -> Sheet:
-    def spanned(value: float, low: float, high: float, decimals: int) -> Entry:
-        ends = "" if math.isnan(low) else f" [{low:z.{decimals}f}, {high:z.{decimals}f}]"
-        return Entry(f"{value:z.{decimals}f}{ends}", value)
-
-    methods = list(across.scores)
-    chances = [Entry("", math.nan), *(spanned(*across.improvement(methods[0], rival), 2) for rival in methods[1:])]
-    columns = [
-        ("method", list(map(Entry, methods))),
-        ("seeds", [Entry(str(len(scores)), len(scores)) for scores in across.scores.values()]),
-        ("IQM ↑", [spanned(*across.iqm(method), 1) for method in methods]),
-        ("P(the first does better)", chances),
-    ]
-    caption = (
-        f"The interquartile mean (IQM) of the {across.scale}, and the probability of improvement, with 95% intervals "
-        "from resampling whole runs. An interval that holds 0.5 means that the two cannot be told apart."
-    )
-    if across.left_out:
-        shown = ", ".join(across.left_out[:10]) + (" and others" if len(across.left_out) > 10 else "")
-        caption += f" Left out, for missing a board, losing seeds or ranking low: {shown}."
-    return Sheet.of(f"Across {across.boards} boards", caption, columns)

@@ -59,6 +59,8 @@ class Row:
     conditions: tuple[str, ...] = ()
     """The swept settings of the stream and the budget."""
     own_loop: bool = False
+    trials: int = 0
+    """How many trials of tuning chose its settings."""
     facts: Facts = Facts()
 
     @functools.cached_property
@@ -77,8 +79,14 @@ class Row:
     def stated_conditions(self) -> str:
         return format_settings({key: self.settings[key] for key in self.conditions})
 
+    @property
+    def method(self) -> tuple[str, ...]:
+        """The names of its algorithm and its strategies."""
+        is_alone = self.own_loop and self.strategy == "naive"
+        return (self.algorithm,) if is_alone else (self.algorithm, *self.strategy.split("+"))
+
     def titled(self, params: str) -> str:
-        names = self.algorithm if self.own_loop and self.strategy == "naive" else f"{self.algorithm} + {self.strategy}"
+        names = f"{self.algorithm} + {self.strategy}" if len(self.method) > 1 else self.algorithm
         return f"{names} ({params})" if params else names
 
 
@@ -98,18 +106,26 @@ def _portable(data: Any) -> Any:
     return list(map(_portable, data)) if isinstance(data, list) else data
 
 
-def telling_params(rows: Sequence[Row], without: Collection[str] = ()) -> dict[Row, str]:
-    """For each row, only the settings that tell it from others of the same names."""
-    namesakes = defaultdict(list)
+def telling_params(rows: Sequence[Row], without: Collection[str] = (), beside: Sequence[Row] = ()) -> dict[Row, str]:
+    """For each row, only what tells it from others of the same names: its settings, and whether it was tuned.
+
+    A tuned row also says so if an untuned one is `beside` these, on another board.
+    """
+    namesakes, untuned = defaultdict(list), {row.method for row in (*rows, *beside) if not row.trials}
     for row in rows:
-        namesakes[row.algorithm, row.strategy].append(row)
+        namesakes[row.method, row.trials > 0].append(row)
     told: dict[Row, str] = {}
-    for group in namesakes.values():
-        keys = {key for row in group for key in row.settings} - set(without)
+    for (method, is_tuned), group in namesakes.items():
+        mark = "tuned" if is_tuned and method in untuned else ""
+        # Rows that were tuned for each point of a sweep differ in their settings, and are still one method.
+        points = [[row.settings.get(key) for key in without] for row in group]
+        is_one = is_tuned and len(set(map(repr, points))) == len(group)
+        keys = set() if is_one else {key for row in group for key in row.settings} - set(without)
         varying = {key for key in keys if any(row.settings.get(key) != group[0].settings.get(key) for row in group)}
-        told |= {row: format_settings({k: v for k, v in row.settings.items() if k in varying}) for row in group}
+        for row in group:
+            told[row] = f"{mark} {format_settings({k: v for k, v in row.settings.items() if k in varying})}".strip()
     return {row: told[row] for row in rows}
 
 
-def short_labels(rows: Sequence[Row], without: Collection[str] = ()) -> dict[Row, str]:
-    return {row: row.titled(params) for row, params in telling_params(rows, without).items()}
+def short_labels(rows: Sequence[Row]) -> dict[Row, str]:
+    return {row: row.titled(params) for row, params in telling_params(rows).items()}

@@ -34,6 +34,7 @@ class Combination:
     strategy: Variant
     conditions: Variant
     """The stream and the budget. Only rows that share them are ranked together."""
+    trials: int = 0
 
     @property
     def method(self) -> Method:
@@ -60,4 +61,5 @@ class Combination:
             swept=(*self.algorithm.swept, *self.strategy.swept),
             conditions=tuple(self.conditions.params),
             own_loop=not isinstance(self.method, Algorithm),
+            trials=self.trials,
         )

@@ -25,21 +25,22 @@ def expand(file: ScenarioFile, registry: Registry, folder: Path) -> list[Combina
     budgets = _swept("budget", file.budget, lambda settings: build(Budget, settings))
     _limit(len(algorithms) * len(strategies))
     pairs = _pairs(file, registry)
-    taken = {(algorithm.name, strategy.name) for algorithm, strategy in pairs}
-    pairs = [(a, s) for a, s in itertools.product(algorithms, strategies) if (a.name, s.name) not in taken] + pairs
+    taken = {(algorithm.name, strategy.name) for algorithm, strategy, _ in pairs}
+    pairs = [(a, s, 0) for a, s in itertools.product(algorithms, strategies) if (a.name, s.name) not in taken] + pairs
     _limit(len(pairs) * len(streams) * len(budgets) * len(file.seed_list))
     conditions = [Variant("", (s.value, b.value), s.params | b.params) for s in streams for b in budgets]
-    return [Combination(*pair, shared) for shared in conditions for pair in pairs]
+    return [Combination(a, s, shared, trials) for shared in conditions for a, s, trials in pairs]
 
 
-def _pairs(file: ScenarioFile, registry: Registry) -> list[tuple[Variant, Variant]]:
-    pairs: dict[str, tuple[Variant, Variant]] = {}
+def _pairs(file: ScenarioFile, registry: Registry) -> list[tuple[Variant, Variant, int]]:
+    pairs: dict[str, tuple[Variant, Variant, int]] = {}
     for position, pair in enumerate(file.pairs, 1):
         with at(f"pairs: item {position}"):
             algorithms = _algorithms(_entry(pair.algorithm), file.training, registry)
             for both in itertools.product(algorithms, _strategies(_entry(pair.strategy), registry)):
-                if pairs.setdefault(repr(list(map(_signature, both))), both) is not both:
+                if (signature := repr(list(map(_signature, both)))) in pairs:
                     raise InputError("it is listed twice with the same settings")
+                pairs[signature] = (*both, pair.trials)
     return list(pairs.values())
 
 

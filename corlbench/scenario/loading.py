@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from corlbench.core.logger import Logger
+from corlbench.core.look import Look
 from corlbench.core.metric import Metric
 from corlbench.core.stream import Stream
 from corlbench.plugin.registry import Registry
@@ -41,6 +42,7 @@ class Scenario:
     """Where its relative paths start."""
     files: tuple[Path, ...] = ()
     """Its own, and those that it extends."""
+    looks: dict[str, Look] = attrs.field(factory=dict)
 
     @property
     def inputs(self) -> list[Path]:
@@ -94,7 +96,8 @@ def load(
     if "metrics" not in table and any(stream.stage_tasks for stream in scenario.streams):
         metrics = {name: registry.get("metric", name) for name in _METRICS_OF_TASKS}
     metrics |= {name: registry.get("metric", name) for stream in scenario.streams for name in stream.own_metrics}
-    return attrs.evolve(scenario, file=attrs.evolve(file, metrics=tuple(metrics)), metrics=metrics)
+    file = attrs.evolve(file, metrics=tuple(metrics))
+    return attrs.evolve(scenario, file=file, metrics=metrics, looks=registry.all("look"))
 
 
 def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> tuple[dict[str, Any], Path, list[Path]]:
@@ -102,7 +105,7 @@ def read(path: Path, registry: Registry, descendants: tuple[Path, ...] = ()) -> 
     with at(path):
         if path.resolve() in descendants:
             raise InputError("it extends itself")
-        own = _parse(path)
+        own = parse_toml(path)
         with at("extends"):
             names = convert(str | tuple[str, ...], own.pop("extends", ()))
             names = [names] if isinstance(names, str) else names
@@ -163,7 +166,7 @@ def _respelt(entry: Any, kind: str, registry: Registry) -> Any:
     return entry
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def parse_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

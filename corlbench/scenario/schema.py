@@ -40,6 +40,8 @@ class Pair:
 
     algorithm: Any
     strategy: Any = "naive"
+    trials: int = attrs.field(default=0, validator=between(0))
+    """How many trials of `corlbench tune` its settings won against. Tables show it."""
 
 
 @attrs.frozen(kw_only=True)

@@ -160,7 +160,7 @@ class _Search:
         return pd.DataFrame(lines, columns=["row", "trial", "params", self.metric, "best", "confirmed", "seeds"])
 
     def best_pairs(self) -> list[TomlTable]:
-        return _distinct([study.tried[study.best][1] for study in self._studies])
+        return _distinct([study.tried[study.best][1] | {"trials": len(study.tried)} for study in self._studies])
 
     def _scenario_of(self, task: Scenario, pairs: list[TomlTable], seeds: list[int]) -> Scenario:
         changes = {"algorithms": [], "pairs": _distinct(pairs), "seeds": seeds, "metrics": [self.metric]}

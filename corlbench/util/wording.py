@@ -1,5 +1,7 @@
 """Small pieces of English that messages share."""
 
+import inspect
+
 
 def plural(noun: str, count: int) -> str:
     return noun if count == 1 else f"{noun}s"
@@ -8,3 +10,8 @@ def plural(noun: str, count: int) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 stage" or "2,000 stages"."""
     return f"{count:,} {plural(noun, count)}"
+
+
+def first_line(documented: object) -> str:
+    """Of its docstring."""
+    return inspect.cleandoc(documented.__doc__ or "").partition("\n")[0]

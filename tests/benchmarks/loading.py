@@ -37,7 +37,7 @@ def resident(field):
 
 
 def load(path):
-    readers, before, start = Registry(only="readers").all("reader"), resident("VmRSS"), time.perf_counter()
+    readers, before, start = Registry(only=["readers"]).all("reader"), resident("VmRSS"), time.perf_counter()
     cb.LogData(file=path, readers=readers).log().episodes.returns.mean()
     return time.perf_counter() - start, resident("VmHWM") - before
 

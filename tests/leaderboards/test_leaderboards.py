@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -62,6 +63,45 @@ def test_rows_meet_only_under_the_same_budget(root):
     assert all(
         f'href="{path.stem}.html"' in (root / "site/index.html").read_text() for path in root.glob("boards/*.csv")
     )
+
+
+def test_the_oldest_board_of_a_scenario_has_its_plain_name(published, tmp_path):
+    for name, added in {"generous": "2001", "baselines": "2002"}.items():
+        shutil.copytree(published / "root/submissions" / name, tmp_path / "submissions" / name)
+        edit_json(tmp_path / "submissions" / name / "submission.json", lambda own, added=added: own.update(added=added))
+        assert leaderboard("build", tmp_path)[0] == 0
+        assert pd.read_csv(tmp_path / "boards/tiny.csv")["submission"].tolist() == ["generous"]
+    assert len(list(tmp_path.glob("boards/tiny-*.csv"))) == 1
+
+
+def test_a_sweep_that_was_tuned_point_by_point_is_one_page(published, tmp_path):
+    for updates, expectile in {20: 0.8, 5: 0.9}.items():
+        pair = {"algorithm": {"name": "iql", "expectile": expectile}, "strategy": "naive", "trials": 8}
+        settings = {"budget": {"sweep": {"updates_per_stage": [updates]}}, "algorithms": [], "pairs": [pair]}
+        cb.run(published / "tiny.toml", tmp_path / "out", set=settings, workers=1)
+        assert leaderboard("add", tmp_path / "out", tmp_path / "root", "--name", f"at-{updates}")[0] == 0
+    assert leaderboard("build", tmp_path / "root")[0] == leaderboard("verify", tmp_path / "root")[0] == 0
+    assert sorted(path.name for path in tmp_path.glob("root/site/*.html")) == ["index.html", "tiny.html"]
+    board = pd.read_csv(tmp_path / "root/boards/tiny.csv")
+    assert board[["submission", "trials"]].to_numpy().tolist() == [["at-5", 8], ["at-20", 8]]
+    page = (tmp_path / "root/site/tiny.html").read_text()
+    summary = page.partition("</table>")[0]
+    assert summary.count("IQL + naive") == 1 and summary.count(" ± ") == 2
+    assert "expectile=0.9" in page and "discount=0.99" in page and "The return after the last stage." in page
+
+
+def test_the_first_page_has_the_tracks_and_then_the_other_boards(root):
+    (root / "site.toml").write_text('[[tracks]]\ntitle = "<First>"\nquestion = "Why?"\nboards = ["TINY"]')
+    assert leaderboard("build", root)[0] == 0
+    page = (root / "site/index.html").read_text()
+    assert re.findall("<h2>(.*)</h2>", page) == ["&lt;First&gt;", "Other boards", "How to submit"] and "Why?" in page
+    (root / "site.toml").write_text('[[tracks]]\ntitle = "All"\nboards = ["tiny*"]\nranking = true')
+    assert leaderboard("build", root)[0] == 0
+    ranking = (root / "site/index.html").read_text().partition("</table>")[0]
+    assert "IQM" in ranking and "IQL + L2" in ranking and "naive" not in ranking
+    (root / "site.toml").write_text('[[tracks]]\ntitle = "All"\nboards = ["tinny"]')
+    status, said = leaderboard("build", root)
+    assert status and "site.toml: tracks: item 1: boards: there is no board 'tinny'. Did you mean 'tiny'?" in said
 
 
 def test_a_submission_is_not_overwritten_unasked(published, root):

@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 import subprocess
@@ -9,8 +10,14 @@ import pytest
 from scipy import stats
 
 import corlbench as cb
-from corlbench.plugin.registry import Registry
+from corlbench.plugin.registry import FOR_REPORTS, Registry
 from corlbench.report.analysis.comparison import Across, indistinct
+from corlbench.report.analysis.labels import labels
+from corlbench.report.analysis.standings import Standings
+from corlbench.report.figures.curves import plot_returns
+from corlbench.report.figures.drawing import pens_for
+from corlbench.results.rows import Row
+from corlbench.results.runs import read_run
 from helpers import PENDULUM, command
 
 HOSTILE = "<b>=1+1 a_b% NA</b> | \\input{x} $é [y]"
@@ -74,7 +81,7 @@ def test_hostile_names_are_refused_at_registration(name):
             return {name: Labelled}
 
     with pytest.raises(cb.InputError, match=f"the name {re.escape(repr(name))}"):
-        Registry([Named()], only="metrics")
+        Registry([Named()], only=["metrics"])
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
@@ -107,18 +114,82 @@ def test_the_page_sorts_and_shows_its_figures_in_chromium(folder, tmp_path):
     rising, falling, *counts = re.search("<title>(.*)</title>", page)[1].split(";")
     rising, falling = (list(map(float, values.split(","))) for values in (rising, falling))
     assert rising == sorted(rising) == falling[::-1] and rising[0] < rising[-1]
-    assert counts == ["7", "0", "0"] and "&lt;b&gt;=1+1" in page
+    assert counts == ["9", "0", "0"] and "&lt;b&gt;=1+1" in page
 
 
-def test_ties_agree_with_scipy():
+def test_ties_follow_holms_steps():
     random = np.random.default_rng(0)
     rows = [
         random.normal(mean, spread, seeds)
         for mean, spread, seeds in zip(range(12), [0.5, 1, 3] * 4, [3, 5, 10, 4] * 3, strict=True)
     ]
-    expected = [[stats.ttest_ind(a, b, equal_var=False).pvalue >= 0.05 for b in rows] for a in rows]
-    assert indistinct(rows).tolist() == expected
+    pairs = itertools.combinations(range(12), 2)
+    chances = sorted((stats.ttest_ind(rows[a], rows[b], equal_var=False).pvalue, a, b) for a, b in pairs)
+    expected = np.ones((12, 12), bool)
+    for step, (chance, a, b) in enumerate(chances):
+        if chance >= 0.05 / (66 - step):
+            break
+        expected[a, b] = expected[b, a] = False
+    assert indistinct(rows).tolist() == expected.tolist() and 0 < step < sum(chance < 0.05 for chance, *_ in chances)
     assert indistinct([np.zeros(3), np.zeros(3), np.ones(3), np.array([9.0])])[0].tolist() == [True, True, False, True]
+
+
+def test_many_equal_rows_are_seldom_told_apart():
+    boards = np.random.default_rng(0).normal(size=(300, 12, 5))
+    assert np.mean([not indistinct(list(rows)).all() for rows in boards]) < 0.07
+
+
+@pytest.mark.skipif(not (shutil.which("pdffonts") and shutil.which("pdftotext")), reason="needs Poppler's tools")
+@pytest.mark.parametrize(("name", "inches"), [("tiny-returns", 3.25), ("iqm", 3.25), ("environments", 6.75)])
+def test_figures_fit_a_paper_with_truetype_fonts_and_no_title(folder, name, inches):
+    path = folder / f"out/{name}.pdf"
+    assert float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", path.read_bytes())[1]) == 72 * inches
+    fonts = subprocess.check_output(["pdffonts", path], text=True).splitlines()[2:]
+    assert fonts and all(re.search(r"TrueType +\S+ +yes", line) for line in fonts)
+    text = subprocess.check_output(["pdftotext", path, "-"], text=True)
+    assert "IQL + replay" in text and "interval" not in text
+
+
+def standings_of(folder):
+    registry = Registry(only=FOR_REPORTS)
+    return Standings(read_run(folder), {"lst": registry.get("metric", "lst")}, registry.all("look"))
+
+
+def test_bands_lie_within_the_axes(folder):
+    (axes,) = plot_returns(standings_of(folder / "short")).axes
+    ends = np.concatenate([band.get_paths()[0].vertices[:, 1] for band in axes.collections])
+    assert len(axes.collections) == 3 and axes.get_ylim()[0] <= ends.min() < ends.max() <= axes.get_ylim()[1]
+
+
+def test_a_method_looks_the_same_whatever_stands_beside_it():
+    def row(algorithm, strategy, **more):
+        return Row(algorithm=algorithm, strategy=strategy, **{"settings": {}} | more)
+
+    class Mine:
+        @cb.hookimpl
+        def corlbench_looks(self):
+            return {"mine": cb.Look("Mine"), "bc+mine": cb.Look(colour="#123456")}
+
+    rows = [row("eiql", "replay+average"), row("iql", "theirs"), row("bc", "mine"), row("spin", "naive", own_loop=True)]
+    looks = Registry([Mine()], only=FOR_REPORTS).all("look")
+    named = labels(rows, looks)
+    assert [label.text for label in named.values()] == ["EREIQL + average", "IQL + theirs", "BC + Mine", "SPIN"]
+    assert [named[rows[0]].colour, named[rows[2]].colour] == [looks["eiql+replay"].colour, "#123456"]
+    for own in rows:
+        assert pens_for(labels([own], looks).values())[named[own]] == pens_for(named.values())[named[own]]
+    tuned = row("iql", "theirs", settings={"expectile": 0.9}, trials=8)
+    assert [labels(own, looks)[tuned].text for own in ([tuned], [tuned, *rows])] == [
+        "IQL + theirs",
+        "IQL + theirs (tuned)",
+    ]
+
+
+def test_a_table_has_each_method_on_each_board(folder):
+    table = (folder / "out/tables.md").read_text().partition("## Each method on each board")[2]
+    (line, *_) = (line for line in table.splitlines() if line.startswith("| IQL + replay"))
+    boards = [pd.read_csv(folder / name / "leaderboard.csv").set_index("strategy") for name in ("short", "long")]
+    assert re.findall(r"(-?[\d,]+) ±", line) == [f"{board['lst']['replay']:,.0f}" for board in boards]
+    assert "lst: The return after the last stage." in table
 
 
 def test_aggregates_agree_with_scipy():

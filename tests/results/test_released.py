@@ -58,7 +58,8 @@ def test_its_folders_are_ours_and_its_rows_stay_apart_from_new_ones():
     succeeds("tune tiny.toml -a iql -s naive --trials 1 --seeds 1 --workers 1 --out tuning --plugin plugin.py")
     for line in ("add results --name new", "build", "verify"):
         succeeds(f"leaderboard {line}")
-    pd.testing.assert_frame_equal(pd.read_csv(board), published, rtol=1e-7)  # scipy's versions differ beyond that
+    renamed = pd.read_csv(board.with_name("tiny.csv"))
+    pd.testing.assert_frame_equal(renamed, published, rtol=1e-7)  # scipy's versions differ beyond that
     assert len(list(board.parent.glob("*.csv"))) == 2
 
 

@@ -9,8 +9,9 @@ from scipy import stats
 
 from corlbench.core.episodes import Array
 from corlbench.report.analysis.intervals import margin, standard_error
+from corlbench.report.analysis.labels import Label, labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.results.rows import Row, short_labels
+from corlbench.results.rows import Row
 
 MAX_RIVALS, MAX_METHODS = 100, 12
 _RESAMPLES = 2000
@@ -19,7 +20,10 @@ _RELATIVE = "ranking metric, from each board's worst row (0) to its best (100)"
 
 
 def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = None) -> Array:
-    """For each row and each of the first MAX_RIVALS, whether Welch's t test at 5% fails to tell their means apart."""
+    """For each row and each of the first MAX_RIVALS, whether Welch's t test fails to tell their means apart.
+
+    By Holm's correction, the chance is at most 5% that any two equal rows are told apart.
+    """
     means = np.array([values.mean() if len(values) else np.nan for values in merits])
     errors, freedoms = np.transpose(
         list(map(standard_error, merits, shared_errors or [0.0] * len(merits), strict=True))
@@ -29,40 +33,82 @@ def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = 
     own = means[:, None], spreads[:, None], counts[:, None]
     rivals = means[:MAX_RIVALS], spreads[:MAX_RIVALS], counts[:MAX_RIVALS]
     with np.errstate(all="ignore"):
-        differ = stats.ttest_ind_from_stats(*own, *rivals, equal_var=False).pvalue < 0.05
+        chances = stats.ttest_ind_from_stats(*own, *rivals, equal_var=False).pvalue
+    tested = np.tri(*chances.shape, -1, bool) & ~np.isnan(chances)
+    rising = np.sort(chances[tested])
+    is_significant = np.logical_and.accumulate(rising < 0.05 / np.arange(len(rising), 0, -1))
     both_have_results = ~np.isnan(own[0] - rivals[0])
-    return both_have_results & ~differ
+    return both_have_results & ~(chances <= rising[is_significant].max(initial=-1))
+
+
+def ties_of(standings: Standings, rows: Sequence[Row]) -> Array:
+    """`indistinct` for a board's rows."""
+    return indistinct(list(map(standings.merit, rows)), [standings.errors[row][standings.ranking] for row in rows])
+
+
+@attrs.frozen(eq=False)
+class Column:
+    """One of the boards that are set side by side."""
+
+    heading: str
+    standings: Standings
+    rows: dict[Label, Row]
+    """Best first."""
+
+
+def columns_of(all_standings: Sequence[Standings]) -> list[Column]:
+    """The boards that are ranked. A method has the same label in each."""
+    boards = [(own, rows) for own in all_standings for rows in own.boards if not own.doubt(rows[0])]
+    every = [row for _, rows in boards for row in rows]
+    names = brief_names([standings.run.about.name for standings, _ in boards])
+    if len(all_standings) == 1:  # the points of a sweep
+        names = [""] * len(boards)
+    return [
+        Column(
+            f"{name} {rows[0].stated_conditions}".strip(),
+            standings,
+            {label: row for row, label in labels(rows, standings.looks, beside=every).items()},
+        )
+        for name, (standings, rows) in zip(names, boards, strict=True)
+    ]
+
+
+def brief_names(names: Sequence[str]) -> list[str]:
+    """Without the words that all begin with, as "core-" in "core-luck" and "core-order"."""
+    words = [name.split("-") for name in names]
+    beginnings = zip(*(own[:-1] for own in words), strict=False) if len(set(names)) > 1 else ()
+    shared = len(list(itertools.takewhile(lambda column: len(set(column)) == 1, beginnings)))
+    return ["-".join(own[shared:]) for own in words]
 
 
 @attrs.frozen(eq=False)
 class Across:
     """The methods that every board has, best first."""
 
-    names: list[str]
-    """Of each board's scenario."""
+    columns: list[Column]
     scale: str
-    scores: dict[str, Array]
+    scores: dict[Label, Array]
     """Each method's [seeds, boards]."""
-    left_out: list[str]
+    left_out: list[Label]
 
     @property
     def boards(self) -> int:
-        return len(self.names)
+        return len(self.columns)
 
-    def iqm(self, method: str) -> tuple[float, float, float]:
+    def iqm(self, method: Label) -> tuple[float, float, float]:
         """The mean of the middle half of a method's scores, with its interval."""
         scores = self.scores[method]
         resampled = scores[_resamples(len(scores))].reshape(_RESAMPLES, -1)
         low, high = _interval(_iqm(resampled), len(scores))
         return float(_iqm(scores.ravel())), low, high
 
-    def profile(self, method: str, thresholds: Array) -> tuple[Array, Array, Array]:
+    def profile(self, method: Label, thresholds: Array) -> tuple[Array, Array, Array]:
         """The share of its runs that score above each threshold, with its band."""
         above = (self.scores[method][..., None] > thresholds).mean(1)
         low, high = _interval(_resample_weights(len(above)) @ above, len(above))
         return above.mean(0), low, high
 
-    def improvement(self, method: str, rival: str) -> tuple[float, float, float]:
+    def improvement(self, method: Label, rival: Label) -> tuple[float, float, float]:
         """The chance that a run of the method beats one of the rival on a board drawn at random. A tie is half."""
         own, other = self.scores[method], self.scores[rival]
         wins = (np.sign(own[:, None] - other).mean(2) + 1) / 2
@@ -72,17 +118,14 @@ class Across:
 
 
 def across(all_standings: Sequence[Standings], most: int | None = MAX_METHODS) -> Across | None:
-    boards = [
-        (standings, rows) for standings in all_standings for rows in standings.boards if not standings.doubt(rows[0])
-    ]
-    if len(boards) < 2:
+    if len(columns := columns_of(all_standings)) < 2:
         return None
     scale = _RELATIVE
-    if all(standings.ranks_by_score for standings, _ in boards):
+    if all(column.standings.ranks_by_score for column in columns):
         scale = _OWN
-    elif all(rows[0].facts.reference for _, rows in boards):
+    elif all(row.facts.reference for column in columns for row in column.rows.values()):
         scale = _FINAL
-    by_method = [_scores(standings, rows, scale) for standings, rows in boards]
+    by_method = [_scores(column, scale) for column in columns]
     scores, every = {}, list(dict.fromkeys(itertools.chain(*by_method)))
     for method in every:
         if all(method in own for own in by_method):
@@ -91,22 +134,22 @@ def across(all_standings: Sequence[Standings], most: int | None = MAX_METHODS) -
             if seeds and np.isfinite(matrix).all():
                 scores[method] = matrix
     best = sorted(scores, key=lambda method: -_iqm(scores[method].ravel()))[:most]
-    names, left_out = [standings.run.about.name for standings, _ in boards], [m for m in every if m not in best]
-    return Across(names, scale, {m: scores[m] for m in best}, left_out) if best else None
+    return Across(columns, scale, {m: scores[m] for m in best}, [m for m in every if m not in best]) if best else None
 
 
-def _scores(standings: Standings, rows: list[Row], scale: str) -> dict[str, dict[int, float]]:
+def _scores(column: Column, scale: str) -> dict[Label, dict[int, float]]:
     """By method and seed. A row that lost seeds has none: the survivors alone would flatter it."""
+    standings, rows = column.standings, list(column.rows.values())
     whole = [row for row in rows if not standings.failed(row)]
     values = {row: standings.final_returns(row) if scale == _FINAL else standings.merit(row) for row in whole}
     means = [float(own.mean()) for own in values.values() if np.isfinite(own).all()] or [0.0]
     ends = {_OWN: (0, 100), _FINAL: rows[0].facts.reference}
     low, high = ends.get(scale) or (min(means), max(means))
-    labels = short_labels(rows)
-    return {labels[row]: {} for row in rows} | {
-        labels[row]: dict(zip(standings.seeds(row).tolist(), 100 * (own - low) / (high - low or 1), strict=True))
+    by_row = {
+        row: dict(zip(standings.seeds(row).tolist(), 100 * (own - low) / (high - low or 1), strict=True))
         for row, own in values.items()
     }
+    return {label: by_row.get(row, {}) for label, row in column.rows.items()}
 
 
 def _iqm(values: Array) -> Array:

@@ -16,6 +16,7 @@ from corlbench.core.episodes import Array
 from corlbench.core.metric import Metric, stage_returns
 from corlbench.core.stream import Assessment
 from corlbench.report.analysis.intervals import mean_interval
+from corlbench.report.analysis.labels import Looks
 from corlbench.report.analysis.trust import doubt_about
 from corlbench.results.rows import Row
 from corlbench.results.runs import Run
@@ -31,8 +32,8 @@ _ENDS = ("", "_low", "_high")
 class Standings:
     """A run's rows, measured and ranked."""
 
-    def __init__(self, run: Run, metrics: Mapping[str, Metric]) -> None:
-        self.run, self.metrics = run, dict(metrics)
+    def __init__(self, run: Run, metrics: Mapping[str, Metric], looks: Looks | None = None) -> None:
+        self.run, self.metrics, self.looks = run, dict(metrics), looks or {}
         self._broken_metrics: set[str] = set()
         by_names = run.cells.groupby(ROW[1:], sort=False).indices
         self._cells = {row: by_names[row.names] for row in run.about.rows if row.names in by_names}
@@ -54,6 +55,9 @@ class Standings:
         """Whether the ranking metric is on the scale of normalised scores."""
         metric = self._computed[self.ranking]
         return metric.normalised and metric.higher_is_better
+
+    def explanation(self, metric: str) -> str:
+        return self._computed[metric].description
 
     def interval(self, row: Row, metric: str) -> tuple[float, float, float]:
         """The mean over seeds, and the ends of its 95% interval."""
@@ -240,6 +244,7 @@ def _raised(records: pd.DataFrame, row: Row) -> pd.DataFrame:
 
 
 def _final(records: pd.DataFrame) -> float:
+    """The return after the last stage."""
     return stage_returns(records)[-1]
 
 

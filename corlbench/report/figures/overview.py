@@ -1,35 +1,93 @@
 """Figures that set rows side by side: score against cost, and methods across boards."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from corlbench.report.analysis.comparison import Across
+from corlbench.report.analysis.comparison import Across, brief_names
+from corlbench.report.analysis.intervals import mean_interval
+from corlbench.report.analysis.labels import Label, by_mean_place, labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import MAX_CURVES, add_legend, colour, line, panels
-from corlbench.results.rows import short_labels
+from corlbench.report.figures.curves import draw_curves
+from corlbench.report.figures.drawing import COLUMN, PAGE, add_legend, line, panels, pens_for, wrapped
+from corlbench.report.figures.sweeps import draw_sweep, swept_number
+from corlbench.report.figures.tasks import draw_final_tasks
+from corlbench.report.wording import over_seeds
+
+_MAX_PANELS, _MAX_METHODS, _MAX_BARS = 16, 7, 6
 
 
 def plot_cost(standings: Standings) -> Figure | None:
     if not standings.ranked:
         return None
-    rows = standings.boards[0][:MAX_CURVES]
-    figure, (axes,) = panels(1)
-    for number, (row, label) in enumerate(short_labels(rows).items()):
-        mean, low, _ = standings.interval(row, standings.ranking)
-        marker = "o" if number < 10 else "s"
-        axes.errorbar(standings.seconds(row).mean(), mean, mean - low, fmt=marker, color=colour(number), label=label)
+    named = labels(standings.boards[0], standings.looks)
+    name, pens = f"{standings.run.about.name} {standings.ranked[0].stated_conditions}".strip(), pens_for(named.values())
+    figure, (axes,) = panels(f"{name}: {standings.ranking} against time. {over_seeds(standings.run.cells)}")
+    for row, pen in ((row, pens[label]) for row, label in named.items() if label in pens):
+        (mean, low, _), seconds = standings.interval(row, standings.ranking), standings.seconds(row).mean()
+        axes.errorbar(seconds, mean, mean - low, fmt=pen.marker, ms=3.5, color=pen.colour, label=pen.text)
     axes.set(xlabel="Seconds per seed, with evaluation", ylabel=standings.ranking, xlim=0)
-    where = f" ({rows[0].stated_conditions})" if rows[0].conditions else ""
-    axes.set_title(f"{standings.run.about.name}{where}: score against cost", loc="left", parse_math=False)
+    return add_legend(figure)
+
+
+def plot_environments(all_standings: Sequence[Standings]) -> Figure | None:
+    """A panel for each scenario, with its sweep, its tasks or its returns."""
+    if not (shown := [standings for standings in all_standings if standings.ranked][:_MAX_PANELS]):
+        return None
+    keys, every = list(map(swept_number, shown)), [row for standings in shown for row in standings.ranked]
+    named = [
+        labels(own.ranked if key else own.boards[0], own.looks, [key], every)
+        for own, key in zip(shown, keys, strict=True)
+    ]
+    methods = by_mean_place([list(own.values()) for own in named])
+    pens = pens_for(methods[:_MAX_METHODS])
+    caption = f"A panel for each scenario. {over_seeds(pd.concat([own.run.cells for own in shown]))}"
+    if len(methods) > _MAX_METHODS:
+        caption += f" The {_MAX_METHODS} methods that rank best."
+    figure, all_axes = panels(caption, len(shown), 4, height=1.5)
+    names = brief_names([standings.run.about.name for standings in shown])
+    for axes, standings, key, own, name in zip(all_axes, shown, keys, named, names, strict=True):
+        own_pens = {row: pens[label] for row, label in own.items() if label in pens}
+        if key:
+            draw_sweep(axes, standings, own_pens, key)
+        else:
+            (draw_final_tasks if standings.ranked[0].facts.stage_tasks else draw_curves)(axes, standings, own_pens)
+        axes.set_title(name)
+    return add_legend(figure)
+
+
+def plot_scores(across: Across) -> Figure:
+    """The best methods on each board, after their scores over all."""
+    caption = f"The {across.scale}: its interquartile mean (IQM), and its mean on each board. Lines are 95% intervals."
+    figure, (axes,) = panels(caption)
+    figure.set_figwidth(PAGE)
+    pens, places = pens_for(list(across.scores)[:_MAX_BARS]), np.array([-0.4, *range(1, across.boards + 1)])
+    width = 0.84 / len(pens)
+    for number, (method, pen) in enumerate(pens.items()):
+        means, lows, highs = np.transpose([across.iqm(method), *map(mean_interval, across.scores[method].T)])
+        x = places + (number - (len(pens) - 1) / 2) * width
+        axes.bar(x, means, width, color=pen.colour, label=pen.text)
+        axes.vlines(x, lows, highs, color="0.15", linewidth=0.5)
+    headings = ["IQM", *(column.heading for column in across.columns)]
+    if max(len(word) for text in headings for word in text.replace("-", " ").split()) * len(headings) < 130:
+        axes.set_xticks(places, [text.replace("-", "-\n").replace(" ", "\n") for text in headings], parse_math=False)
+    else:
+        axes.set_xticks(places, headings, rotation=40, ha="right", parse_math=False)
+    axes.get_xticklabels()[0].set_fontweight("bold")
+    axes.axvline(0.3, color="0.6", linewidth=0.6)
+    axes.axhline(0, color="0.15", linewidth=0.6)
+    axes.grid(False, axis="x")
+    axes.set(ylabel="Score", xlim=(-1, across.boards + 0.6))
     return add_legend(figure)
 
 
 def plot_iqm(across: Across) -> Figure:
-    figure, axes = _intervals(list(across.scores), [across.iqm(method) for method in across.scores])
-    axes.set_xlabel(f"Interquartile mean of the {across.scale}")
+    caption = f"The interquartile mean of the {across.scale}, over {across.boards} boards, with 95% intervals."
+    figure, axes = _intervals(caption, across, {method: across.iqm(method) for method in across.scores})
+    axes.set_xlabel("IQM")
     return figure
 
 
@@ -37,30 +95,30 @@ def plot_improvement(across: Across) -> Figure | None:
     best, *rivals = across.scores
     if not rivals:
         return None
-    figure, axes = _intervals(rivals, [across.improvement(best, rival) for rival in rivals], first_colour=1)
+    caption = f"The chance that a run of {best.text} does better than one of each other method, with 95% intervals."
+    figure, axes = _intervals(caption, across, {rival: across.improvement(best, rival) for rival in rivals})
     axes.axvline(0.5, color="0.35", linewidth=0.8)
-    axes.set_xlim(-0.02, 1.02)
-    axes.set_xlabel(f"Probability that {best} does better", parse_math=False)
+    axes.set(xlim=(-0.02, 1.02), xlabel="Probability of improvement")
     return figure
 
 
 def plot_profiles(across: Across) -> Figure:
     every = np.concatenate([scores.ravel() for scores in across.scores.values()])
     thresholds = np.linspace(every.min() - 1, every.max() + 1, 100)
-    figure, (axes,) = panels(1)
-    for number, method in enumerate(across.scores):
-        line(axes, number, method, thresholds, *across.profile(method, thresholds))
-    axes.set(xlabel=across.scale.capitalize(), ylabel="Share of runs that score more")
-    axes.set_title(f"Performance profiles over {across.boards} boards, with 95% bands", loc="left")
+    figure, (axes,) = panels(f"Profiles of the {across.scale}, over {across.boards} boards, with 95% bands.")
+    for method, pen in pens_for(across.scores).items():
+        line(axes, pen, thresholds, *across.profile(method, thresholds))
+    axes.set(xlabel="Score", ylabel="Share of runs that score more")
     return add_legend(figure)
 
 
-def _intervals(labels: Sequence[str], figures: Sequence[Sequence[float]], first_colour: int = 0) -> tuple[Figure, Axes]:
-    figure, (axes,) = panels(1)
-    figure.set_figheight(1 + 0.3 * len(labels))
-    for place, (value, low, high) in enumerate(figures):
-        axes.plot([low, high], [place, place], color=colour(place + first_colour), linewidth=6, alpha=0.4)
-        axes.plot(value, place, "o", color=colour(place + first_colour))
-    axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    axes.set_ylim(len(labels) - 0.5, -0.5)
+def _intervals(caption: str, across: Across, figures: Mapping[Label, Sequence[float]]) -> tuple[Figure, Axes]:
+    texts, pens = [wrapped(method.text, COLUMN / 2) for method in figures], pens_for(across.scores)
+    lines = 1 + max(text.count("\n") for text in texts)
+    figure, (axes,) = panels(caption, height=0.2 + (0.07 + 0.115 * lines) * len(texts))
+    for place, (method, (value, low, high)) in enumerate(figures.items()):
+        axes.plot([low, high], [place, place], color=pens[method].colour, linewidth=5, alpha=0.4, solid_capstyle="butt")
+        axes.plot(value, place, "o", ms=4, color=pens[method].colour)
+    axes.set_yticks(range(len(texts)), texts, parse_math=False)
+    axes.set_ylim(len(texts) - 0.5, -0.5)
     return figure, axes

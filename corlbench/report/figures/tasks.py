@@ -1,7 +1,7 @@
 """Figures of a stream of tasks: curves for each task, and a heat map for each row. They show the first board."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -10,82 +10,97 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from corlbench.report.analysis.intervals import margin
+from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings, matrix
-from corlbench.report.figures.drawing import MAX_CURVES, add_legend, line
-from corlbench.results.rows import Row, short_labels
+from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, panels, pens_for, wrapped
+from corlbench.report.wording import over_seeds
+from corlbench.results.rows import Row
 
-_MAX_TASKS, _MAX_MAPS, _MAX_NUMBERED = 20, 12, 12
+_MAX_TASKS, _MAX_MAPS, _MAX_NUMBERED = 20, 12, 10
 
 
 def plot_task_curves(standings: Standings) -> Figure:
-    """Means over seeds with 95% intervals. A task's own stages are shaded."""
-    rows, labels = standings.boards[0][:MAX_CURVES], short_labels(standings.boards[0])
-    stage_tasks, (column, quantity) = rows[0].facts.stage_tasks, _quantity(standings)
+    pens, (column, quantity) = _pens(standings), _quantity(standings)
+    stage_tasks = standings.ranked[0].facts.stage_tasks
     tasks = list(dict.fromkeys(stage_tasks))
     if len(tasks) > _MAX_TASKS:
         return _plot_own_tasks(standings)
-    figure, panels = _grid(len(tasks), 5 if len(tasks) > 6 else 3, height=2.2)
-    scored = {row: matrix(standings.records_of(row)) for row in rows}
-    for axes, task in zip(panels, tasks, strict=True):
-        for number, (row, own) in enumerate(scored.items()):
-            _curve(axes, number, labels[row], own[own["task"] == task], column)
+    caption = f"{standings.run.about.name}: each task, whose own stages are grey. {over_seeds(standings.run.cells)}"
+    figure, all_axes = panels(caption, len(tasks), 5 if len(tasks) > 6 else 3, height=1.4)
+    scored = {row: matrix(standings.records_of(row)) for row in pens}
+    for axes, task in zip(all_axes, tasks, strict=True):
+        for row, own in scored.items():
+            _curve(axes, pens[row], own[own["task"] == task], column)
         for stage in np.flatnonzero(np.array(stage_tasks) == task).tolist():
             axes.axvspan(stage, stage + 1, color="0.9", zorder=0)
-        axes.set_title(task, loc="left", fontsize=10, parse_math=False)
+        axes.set_title(task, parse_math=False)
         axes.set_xlim(-0.3, len(stage_tasks) + 0.3)
         if column == "success":
             axes.set_ylim(-0.05, 1.05)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set_ylabel(quantity)
-    panels[-1].set_xlabel("Stages completed")
-    figure.suptitle(f"{_title(standings)}, with 95% intervals. A task's own stages are grey", x=0.01, ha="left")
+    all_axes[0].set_ylabel(quantity)
+    all_axes[-1].set_xlabel("Stages completed")
     return add_legend(figure)
 
 
 def _plot_own_tasks(standings: Standings) -> Figure:
     """For more tasks than can have a panel each."""
-    labels, (column, quantity) = short_labels(standings.boards[0]), _quantity(standings)
-    figure, (axes,) = _grid(1, 1, height=4)
-    for number, row in enumerate(standings.boards[0][:MAX_CURVES]):
+    column, quantity = _quantity(standings)
+    figure, (axes,) = panels(f"{standings.run.about.name}: each stage's own task. {over_seeds(standings.run.cells)}")
+    for row, pen in _pens(standings).items():
         scored = matrix(standings.records_of(row))
-        is_own = scored["task"] == np.array(["", *row.facts.stage_tasks])[scored["stage"]]
-        _curve(axes, number, labels[row], scored[is_own], column)
-    axes.set(xlabel="Stages completed", ylabel=f"{quantity} on the stage's own task")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(f"{_title(standings)}, with 95% intervals", x=0.01, ha="left")
+        _curve(axes, pen, scored[scored["task"] == np.array(["", *row.facts.stage_tasks])[scored["stage"]]], column)
+    axes.set(xlabel="Stages completed", ylabel=quantity)
     return add_legend(figure)
 
 
-def _curve(axes: Axes, number: int, label: str, scored: pd.DataFrame, column: str) -> None:
-    points = scored.groupby("stage")[column].agg(["mean", "std", "count"])
+def draw_final_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) -> None:
+    """Each task after the last stage."""
+    column, quantity = _quantity(standings)
+    for row, pen in pens.items():
+        numbers = {task: number for number, task in enumerate(dict.fromkeys(row.facts.stage_tasks), 1)}
+        scored = matrix(standings.records_of(row))
+        last = scored[scored["stage"] == row.facts.stages]
+        _curve(axes, pen, last.assign(number=last["task"].map(numbers)), column, x="number")
+    axes.set(xlabel="Task, in order of arrival", ylabel=f"{quantity} at the end")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def _pens(standings: Standings) -> dict[Row, Pen]:
+    named = labels(standings.boards[0], standings.looks)
+    pens = pens_for(named.values())
+    return {row: pens[label] for row, label in named.items() if label in pens}
+
+
+def _curve(axes: Axes, pen: Pen, scored: pd.DataFrame, column: str, x: str = "stage") -> None:
+    points = scored.groupby(x)[column].agg(["mean", "std", "count"])
     margins = margin(points["std"].to_numpy(), points["count"].to_numpy())
-    line(axes, number, label, points.index, points["mean"], points["mean"] - margins, points["mean"] + margins)
+    band = np.array([points["mean"] - margins, points["mean"] + margins])
+    line(axes, pen, points.index, points["mean"], *(band.clip(0, 1) if column == "success" else band))
 
 
 def plot_matrix(standings: Standings) -> Figure | None:
-    """Each task's mean after each stage. What was not scored is blank."""
     if not (standings.ranked and standings.ranked[0].facts.stage_tasks):
         return None
-    rows, labels = standings.boards[0][:_MAX_MAPS], short_labels(standings.boards[0])
-    column, quantity = _quantity(standings)
-    tables = {row: _table(standings, row, column) for row in rows}
+    named, (column, quantity) = labels(standings.boards[0], standings.looks), _quantity(standings)
+    tables = {row: _table(standings, row, column) for row in standings.boards[0][:_MAX_MAPS]}
     every = np.concatenate([table.to_numpy().ravel() for table in tables.values()])
     low, high = (0, 1) if column == "success" or np.isnan(every).all() else (np.nanmin(every), np.nanmax(every))
-    figure, panels = _grid(len(rows), 3, height=3.5, shared=True)
-    for axes, (row, table) in zip(panels, tables.items(), strict=True):
+    caption = f"{standings.run.about.name}: each task after each stage, as a mean over seeds. Blanks were not scored."
+    figure, all_axes = panels(caption, len(tables), 3, height=2.1)
+    for axes, (row, table) in zip(all_axes, tables.items(), strict=True):
         image = axes.imshow(table, vmin=low, vmax=high, cmap="viridis", aspect="auto")
-        axes.set_title(labels[row], loc="left", fontsize=10, parse_math=False)
+        axes.grid(False)
+        axes.set_title(wrapped(named[row].text, PAGE / 4), parse_math=False)
         axes.yaxis.set_major_locator(MaxNLocator(_MAX_NUMBERED, integer=True))
         if table.shape[1] <= _MAX_TASKS:
-            axes.set_xticks(range(table.shape[1]), table.columns, rotation=60, ha="right", fontsize=8, parse_math=False)
-        for (stage, task), value in np.ndenumerate(table if max(table.shape) <= _MAX_NUMBERED else ()):
+            axes.set_xticks(range(table.shape[1]), table.columns, rotation=60, ha="right", size=6, parse_math=False)
+        for (stage, task), value in np.ndenumerate(table if table.shape[1] <= _MAX_NUMBERED >= len(table) - 1 else ()):
             if not math.isnan(value):
-                text, ink = f"{value:.{2 if high - low < 10 else 0}f}", "w" if value < (low + high) / 2 else "k"
-                axes.text(task, stage, text.removeprefix("0") or "0", ha="center", va="center", fontsize=6.5, color=ink)
-    panels[0].set_ylabel("Stages completed")
-    figure.colorbar(image, ax=panels, label=quantity, shrink=0.6, aspect=30)
-    figure.suptitle(_title(standings), x=0.01, ha="left")
+                text, ink = f"{value:.{1 if high - low < 10 else 0}f}", "w" if value < (low + high) / 2 else "k"
+                axes.text(task, stage, text.removeprefix("0") or "0", ha="center", va="center", size=5, color=ink)
+    all_axes[0].set_ylabel("Stages completed")
+    figure.colorbar(image, ax=all_axes, label=quantity, shrink=0.6, aspect=30)
     return figure
 
 
@@ -97,18 +112,3 @@ def _table(standings: Standings, row: Row, column: str) -> pd.DataFrame:
 def _quantity(standings: Standings) -> tuple[str, str]:
     success = standings.run.records.get("success")
     return ("success", "Success rate") if success is not None and success.notna().all() else ("return", "Return")
-
-
-def _title(standings: Standings) -> str:
-    seeds = standings.run.records["seed"].nunique()
-    return f"{standings.run.about.name}: {f'mean of {seeds} seeds' if seeds > 1 else 'one seed'}"
-
-
-def _grid(count: int, most_columns: int, height: float, shared: bool = False) -> tuple[Figure, Sequence[Axes]]:
-    columns = min(count, most_columns)
-    lines = math.ceil(count / columns)
-    figure = Figure(figsize=(11, 1.2 + height * lines), layout="constrained")
-    panels = list(figure.subplots(lines, columns, sharey=shared, squeeze=False).flat)
-    for spare in panels[count:]:
-        spare.remove()
-    return figure, panels[:count]

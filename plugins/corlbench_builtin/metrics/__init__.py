@@ -1,4 +1,4 @@
-"""Metrics. R_n is the return after stage n of N, and R_0 the untrained policy's."""
+"""Metrics. Tables show the first line of each one's docstring."""
 
 import functools
 

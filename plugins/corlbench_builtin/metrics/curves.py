@@ -11,7 +11,7 @@ def area(records: pd.DataFrame) -> float:
 
 
 def forward_transfer(records: pd.DataFrame) -> float:
-    """The mean over stages of (AUC − AUC_scratch) / (1 − AUC_scratch), on scores from 0 to 1."""
+    """How much of the area between a fresh learner's curve and a score of 100 it gains in a stage, on average."""
     own, reference = (area_by_stage(records, column) / 100 for column in ("score", "reference_score"))
     return ((own - reference) / (1 - reference)).mean()
 

@@ -14,7 +14,7 @@ def regret(records: pd.DataFrame) -> float:
 
 
 def normalised_regret(records: pd.DataFrame) -> float:
-    """The regret as a share of the oracle's mean return."""
+    """The mean gap per episode to the best expected return, as a share of that return."""
     return regret(records) / abs(np.nanmean(_played(records, "oracle")))
 
 

@@ -1,4 +1,4 @@
-"""Continual World's metrics. p[i, j] is how well task j is done after stage i, of N."""
+"""Continual World's metrics."""
 
 import math
 
@@ -10,30 +10,30 @@ _UNITS = {"success": 1, "score": 100, "return": 1}
 
 
 def performance(records: pd.DataFrame) -> float:
-    """The mean over tasks of p[N, j]: the success rate, or else the score from 0 to 1, or else the return."""
+    """The mean over tasks at the end: of the success rate, or else the score from 0 to 1, or else the return."""
     return _matrix(records).iloc[-1].mean()
 
 
 def forgetting(records: pd.DataFrame) -> float:
-    """The mean over stages of p on the stage's task just after it, less p on that task at the end."""
+    """How much worse a stage's task is done at the end than just after that stage, on average."""
     last = _matrix(records).iloc[-1]
     return (_when_learned(records) - last[_stage_tasks(records)].to_numpy()).mean()
 
 
 def learning(records: pd.DataFrame) -> float:
-    """The mean over stages of p on the stage's task just after it."""
+    """How well a stage's task is done just after that stage, on average."""
     return _when_learned(records).mean()
 
 
 def fading(records: pd.DataFrame) -> float:
-    """That mean over the first third of the stages, less that over the last third."""
+    """How much worse new tasks are learned in the last third of the stages than in the first."""
     learned = _when_learned(records)
     third = max(1, len(learned) // 3)
     return learned.iloc[:third].mean() - learned.iloc[-third:].mean()
 
 
 def transfer(records: pd.DataFrame) -> float:
-    """The mean over stages of (AUC − AUC_scratch) / (1 − AUC_scratch), on each stage's own task."""
+    """How much of the area above a fresh learner's curve on each stage's own task it gains, on average."""
     own = records[records["task"] == records["stage_task"]]
     if (column := _measure(own)) == "return":
         raise ValueError("it needs environments that report success, or a `reference` for each task")
