@@ -20,6 +20,9 @@ from corlbench.util.seeding import random_generator
 BLOCK = 50
 """Updates whose random numbers are drawn together. The runner can regain control between blocks."""
 
+_REWARDS_OF = {"rows": "rewards", "memory_rows": "memory_rewards"}
+"""Each input of rows, and what the rewards that a strategy gives them are drawn as."""
+
 
 class Source(Protocol):
     """A stage's dataset, a replay buffer, or the latest rollout; each beside what is remembered."""
@@ -80,10 +83,14 @@ class Feed:
         table = self._memory.table
         gathers = [
             (self.inputs[key].view(-1, table.shape[1]), drawn.pop(key).flatten(1).unbind())
-            for key in ("rows", "memory_rows")
+            for key in _REWARDS_OF
             if key in drawn
         ]
-        buffers = self.inputs | {"rewards": Batch.unpack(self.inputs["rows"], self._setup.spec).reward}
+        buffers = self.inputs | {
+            rewards: Batch.unpack(self.inputs[rows], self._setup.spec).reward
+            for rows, rewards in _REWARDS_OF.items()
+            if rewards in drawn
+        }
         copies = [(buffers[key], values.unbind()) for key, values in drawn.items()]
         for update in range(updates):
             for buffer, numbers in gathers:
@@ -114,6 +121,6 @@ class Feed:
                 places = drawn[f"{prefix}places"] = self._memory.places(position, rows)
                 drawn[f"{prefix}rows"] = rows_around(rows, places, self._reach)
         if self._rewards is not None:
-            drawn["rewards"] = self._rewards[position, drawn["rows"]]
+            drawn |= {own: self._rewards[position, drawn[rows]] for rows, own in _REWARDS_OF.items() if rows in drawn}
         noise = draw_noise(self._noise, shape, seed, "noise", moment, block, device=self._setup.device)
         return {key: torch.from_numpy(values) for key, values in drawn.items()} | noise

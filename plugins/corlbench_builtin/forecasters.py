@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
 import numpy as np
@@ -123,14 +123,27 @@ class Autoregressive(cb.Forecaster):
         return lambda confidence: 0 * confidence + is_latest
 
     def weights_for(self, numbers: cb.Array, elapsed: int, series: Tensor) -> Tensor:
-        """Errors are from times that had no part in the fit. More lags are taken only for a clear gain."""
+        """Errors are from times that had no part in the fit. A later rule is taken only for a clear gain."""
         unbroken = int((numbers == np.arange(elapsed - len(numbers), elapsed)).sum())
-        lowest, weights = min((_smoothing(series, decay) for decay in (0, 0.5, 1)), key=lambda fitted: fitted[0])
-        for lags in range(2, min(self.lags, unbroken - 2) + 1):
-            error, latest = _autoregression(series[-unbroken:], lags)
-            if error < 0.8 * lowest:
-                lowest, weights = error, torch.cat([latest.new_zeros(len(numbers) - lags), latest])
+        lowest, weights = min((_smoothing(series, decay) for decay in (1, 0.5, 0)), key=lambda fitted: fitted[0])
+        for error, margin, latest in self._recurrences(series[len(series) - unbroken :]):
+            if error < margin * lowest:
+                lowest, weights = error, torch.cat([latest.new_zeros(len(numbers) - len(latest)), latest])
         return weights
+
+    def _recurrences(self, series: Tensor) -> Iterator[tuple[float, float, Tensor]]:
+        """For each rule: its error, the share of the lowest so far that this must stay under, and its weights.
+
+        A line and a repeat need no fit, so one observation can check them. They must then be far better.
+        """
+        repeats = ((0.1, [1.0] + [0.0] * (period - 1)) for period in range(2, self.lags + 1))
+        for margin, fixed in [(0.4, [-1.0, 2.0]), *repeats]:
+            if len(fixed) <= min(self.lags, len(series) - 1):
+                windows, weights = series.unfold(0, len(fixed) + 1, 1), series.new_tensor(fixed)
+                yield (windows[..., :-1] @ weights - windows[..., -1]).square().mean().item(), margin, weights
+        for lags in range(2, min(self.lags, len(series) - 2) + 1):
+            error, weights = _autoregression(series, lags)
+            yield error, 0.8, weights
 
 
 def _smoothing(series: Tensor, decay: float) -> tuple[float, Tensor]:

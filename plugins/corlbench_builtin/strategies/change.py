@@ -74,16 +74,34 @@ def forecast_rewards(pool: cb.Pool, current: cb.Array, forecaster: cb.Forecaster
     """What each row of one task's pool would be paid in the next stage: a signed sum of each stage's prediction."""
     sizes = np.bincount(pool.stages, pool.lengths * current)
     stages = np.flatnonzero(sizes >= 4 * _FEWEST_ROWS)[-_MOST_STAGES:]
+    batches = [sample(pool, pool.stages == stage, _ROWS) for stage in stages]
     examples = _circumstances(sample(pool, current, _ROWS))
-    basis, models = Basis(examples), []
-    for stage in stages:
-        batch = sample(pool, pool.stages == stage, _ROWS)
-        models.append(fit(basis(_circumstances(batch)), batch.reward))
-    coefficients = torch.stack(models)
-    weights = forecaster.weights_for(stages - 1, pool.current_stage, (coefficients @ basis(examples).T).double())
+    basis, best = Basis(examples), max(batch.reward.max().item() for batch in batches)
+    taught = [(basis(_circumstances(batch)), batch.reward) for batch in batches]
+    models = min((_RewardModels(taught, best, squared) for squared in (False, True)), key=lambda own: own.error)
+    series = models.coefficients @ basis(examples).T
+    forecast = forecaster.weights_for(stages - 1, pool.current_stage, series.double()).float() @ models.coefficients
     chunks = np.array_split(np.arange(pool.lengths.sum()), 1 + pool.lengths.sum() // _CHUNK)
-    forecast = weights.float() @ coefficients
-    return torch.cat([basis(_circumstances(pool.batch(rows))) @ forecast for rows in chunks]).numpy()
+    shortfalls = torch.cat([basis(_circumstances(pool.batch(rows))) @ forecast for rows in chunks])
+    if models.squared:  # cutting negative squares off at 0 would flatten the peak
+        shortfalls -= shortfalls.min().clamp(max=0)
+    return models.rewards(shortfalls).numpy()
+
+
+class _RewardModels:
+    """For each stage, a model of how far a reward falls short of the best, or of the square of that.
+
+    Minus a distance has a kink at the goal, and no signed sum moves a kink. The square is linear in the goal's place.
+    """
+
+    def __init__(self, taught: list[tuple[Tensor, Tensor]], best: float, squared: bool) -> None:
+        self._best, self.squared = best, squared
+        self.coefficients = torch.stack([fit(rows, (best - paid) ** (1 + squared)) for rows, paid in taught])
+        fitted = zip(taught, self.coefficients, strict=True)
+        self.error = sum((self.rewards(rows @ own) - paid).square().sum().item() for (rows, paid), own in fitted)
+
+    def rewards(self, predictions: Tensor) -> Tensor:
+        return self._best - (predictions.clamp(min=0).sqrt() if self.squared else predictions)
 
 
 def _circumstances(batch: cb.Batch) -> Tensor:

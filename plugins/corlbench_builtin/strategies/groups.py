@@ -99,15 +99,29 @@ def exploration(pool: cb.Pool, group: cb.Array) -> tuple[float, float]:
     return shares.mean().item(), shares.mean().item() - if_normal
 
 
+def luck(pool: cb.Pool, group: cb.Array) -> float:
+    """The share of its rewards' variance that the states and actions do not explain."""
+    if len(pieces := _pieces(pool, group)) < 2:
+        return 0.0
+    batch, piece_of_row = _numbered(pool, pieces)
+    causes, rewards = torch.cat([batch.observation, batch.action], 1), batch.reward[:, None]
+    errors = _held_out_errors(Basis(causes)(causes), rewards, piece_of_row, np.ones(len(causes), bool))
+    return errors.mean().item() / (rewards.var().item() + TINY)
+
+
+def _numbered(pool: cb.Pool, pieces: list[cb.Array]) -> tuple[cb.Batch, cb.Array]:
+    return pool.batch(np.concatenate(pieces)), np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
+
+
 def _examples(pool: cb.Pool, pieces: list[cb.Array]) -> tuple[Tensor, Tensor, cb.Array]:
     """For each row: its state's features, its action, and the number of its piece."""
-    batch, piece_of_row = pool.batch(np.concatenate(pieces)), np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
+    batch, piece_of_row = _numbered(pool, pieces)
     return Basis(batch.observation)(batch.observation), batch.action, piece_of_row
 
 
-def _held_out_errors(features: Tensor, actions: Tensor, piece_of_row: cb.Array, taught: cb.Array) -> Tensor:
+def _held_out_errors(features: Tensor, targets: Tensor, piece_of_row: cb.Array, taught: cb.Array) -> Tensor:
     """Each row's squared errors, under a model of the `taught` rows. Odd and even pieces predict each other."""
-    guesses, is_odd = torch.empty_like(actions), piece_of_row % 2 == 1
+    guesses, is_odd = torch.empty_like(targets), piece_of_row % 2 == 1
     for unseen in (~is_odd, is_odd):
-        guesses[unseen] = features[unseen] @ fit(features[taught & ~unseen], actions[taught & ~unseen])
-    return (guesses.clamp(-1, 1) - actions).square()
+        guesses[unseen] = features[unseen] @ fit(features[taught & ~unseen], targets[taught & ~unseen])
+    return (guesses.clamp(targets.min(), targets.max()) - targets).square()

@@ -6,10 +6,12 @@ import corlbench as cb
 from corlbench_builtin.strategies.average import Average
 from corlbench_builtin.strategies.change import Change
 from corlbench_builtin.strategies.forecast import Forecast
-from corlbench_builtin.strategies.groups import best_group, exploration
+from corlbench_builtin.strategies.groups import best_group, exploration, luck
 
 _UNEXPLAINED, _IN_DEPARTURES = (0.55, 0.7), (0.08, 0.16)
 """For each measure of `exploration`: up to where cloning has its full weight, and from where it has none."""
+_LUCK = (0.5, 0.8)
+"""From which share of luck in the rewards they are scaled up, and from which in full."""
 _CATCHING_UP = 0.7
 """The share of a stage with new rewards whose actors are left out of the mean."""
 
@@ -23,8 +25,10 @@ class Ratchet(Forecast, Average):
 
     groups: bool = True
     """Whether to narrow the data to its best behaviour."""
-    cloning: float = attrs.field(default=30.0, validator=cb.between(0))
+    cloning: float = attrs.field(default=300.0, validator=cb.between(0))
     """The weight of cloning in the actor's loss, where the data shows too few alternatives to trust advantages."""
+    boldness: float = attrs.field(default=3.0, validator=cb.positive)
+    """The factor on rewards that are mostly luck. Luck widens their scale, which would otherwise mute advantages."""
     drift: bool = True
     """Whether to do as `forecast` does."""
 
@@ -34,6 +38,15 @@ class Ratchet(Forecast, Average):
 
     def wanted_of_its_task(self, pool: cb.Pool) -> cb.Array:
         return pool.once(self._best_episodes)
+
+    def rewards(self, pool: cb.Pool) -> cb.Array | None:
+        if self.change(pool).rewards_moved or self.boldness == 1 or not pool.has_q:
+            return super().rewards(pool)
+        share = luck(pool.of_task(pool.current_task), self.wanted_of_its_task(pool))
+        if share <= _LUCK[0]:
+            return None
+        factors = np.where(pool.tasks == pool.current_task, np.interp(share, _LUCK, (1, self.boldness)), 1)
+        return pool.per_row(factors.astype(np.float32)) * pool.batch(np.arange(pool.lengths.sum())).reward.numpy()
 
     def init(self, part: cb.PartView) -> cb.StrategyState:
         return super().init(part) | {"held": part.weights.clone(), "cloning": part.weights.new_zeros(())}
@@ -50,6 +63,10 @@ class Ratchet(Forecast, Average):
         output, action = part(part.step.batch), part.step.batch.action
         errors = (output - action).square().sum(-1) if isinstance(output, Tensor) else -output.log_prob(action)
         return state["cloning"] * errors.mean()
+
+    def gradient(self, part: cb.PartView, state: cb.StrategyState, gradient: Tensor) -> Tensor:
+        # Adam remembers the gradients' size, and would all but stop in a stage that follows one of heavy cloning.
+        return gradient / (1 + state["cloning"])
 
     def revise(self, part: cb.PartView, state: cb.StrategyState, stage: cb.StageView) -> cb.StrategyState:
         is_catching_up = stage.progress < _CATCHING_UP and not stage.online and self.change(stage.pool).rewards_moved
@@ -73,4 +90,4 @@ class Ratchet(Forecast, Average):
             return 0.0
         unexplained, in_departures = exploration(pool.of_task(pool.current_task), self.wanted_of_its_task(pool))
         share = min(np.interp(unexplained, _UNEXPLAINED, (1, 0)), np.interp(in_departures, _IN_DEPARTURES, (1, 0)))
-        return self.cloning * float(share) ** 2
+        return self.cloning * float(share) ** 4

@@ -1,9 +1,11 @@
 """Noticing a changed world, and forecasting its rewards."""
 
+import attrs
 import numpy as np
 import pytest
 import torch
 
+import corlbench as cb
 from corlbench_builtin.forecasters import Autoregressive, Constant, Linear
 from corlbench_builtin.strategies.change import find_change
 from helpers import STRATEGIES, algorithm, episodes, make_learner, train
@@ -53,6 +55,47 @@ def test_every_row_gets_the_reward_of_the_next_stage(aims, forecaster, expected)
     pool = pool_of(*(log(seed, aim) for seed, aim in enumerate(aims)))
     true = np.concatenate([log(seed, expected).rewards for seed in range(len(aims))])
     assert np.abs(STRATEGIES["forecast"](forecaster=forecaster).rewards(pool) - true).mean() < 0.15 * true.std()
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([1, 3], 2), ([1, 2, 3], 4), ([1, 5, 2, 1], 5), ([3, 5, 2], 10 / 3)],
+    ids=["too few", "a line", "a cycle", "not quite a cycle"],
+)
+def test_the_first_forecasts(values, expected):
+    series, count = torch.tensor(values, dtype=torch.float64)[:, None], len(values)
+    assert (Autoregressive().weights_for(np.arange(count), count, series) @ series).item() == pytest.approx(expected)
+
+
+def test_the_peak_of_a_reward_with_a_kink_is_moved():
+    def distance_to(goal, seed):
+        own = log(seed)
+        return attrs.evolve(own, rewards=-np.linalg.norm(own.actions - np.float32([goal, 0]), axis=1))
+
+    stages = [distance_to(goal, seed) for seed, goal in enumerate([-0.6, -0.2, 0.2])]
+    rewards = STRATEGIES["forecast"]().rewards(pool_of(*stages))
+    best = np.concatenate([stage.actions for stage in stages])[np.argsort(-rewards)[:20]]
+    assert best.mean(0) == pytest.approx([0.6, 0], abs=0.1)
+
+
+def test_the_memorys_own_batch_gets_the_new_rewards_too():
+    @attrs.frozen
+    class Unpaid(cb.Strategy):
+        needs = ("memory_batch",)
+
+        def priorities(self, pool):
+            return pool.returns
+
+        def rewards(self, pool):
+            return np.full(pool.lengths.sum(), 7.0)
+
+        def init(self, part):
+            return {"seen": part.weights.new_zeros(())}
+
+        def after_step(self, part, state, gradient, change):
+            return {"seen": part.step.memory.batch.reward.mean()}
+
+    assert train(make_learner("bc", Unpaid(), memory=3000), log(0), log(1))["actor/strategy0/seen"].item() == 7
 
 
 def test_autoregression_finds_the_recurrence_of_a_sine():

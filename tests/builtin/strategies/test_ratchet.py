@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import corlbench as cb
-from corlbench_builtin.strategies.groups import exploration, start_alike
+from corlbench_builtin.strategies.groups import exploration, luck, start_alike
 from helpers import STRATEGIES, algorithm, episodes, make_learner, train
 from pool_helpers import data, mean_action, pool_of, remembered_stages
 
@@ -90,7 +90,7 @@ def steered(noise, at_random=0.0):
 @pytest.mark.parametrize(
     ("log", "unexplained", "has_departures", "cloning"),
     [
-        (steered(0.1), 0.01 / 0.1, False, 30),
+        (steered(0.1), 0.01 / 0.1, False, 300),
         (steered(0, 1), 1, False, 0),
         # The best guess is 0.8 of the steered action, which explains 0.64 × 0.09 of 0.8 × 0.09 + 0.2 / 3.
         (steered(0, 0.2), 1 - 0.0576 / 0.1387, True, 0),
@@ -102,6 +102,22 @@ def test_advantages_are_trusted_where_the_log_explores(log, unexplained, has_dep
     assert train(make_learner("iql", "ratchet"), log)["actor/strategy0/cloning"].item() == cloning
 
 
+def test_cloning_does_not_swell_the_gradients_that_adam_remembers():
+    cloned, plain = (train(make_learner("iql", name, updates=30), steered(0.05)) for name in ("ratchet", "naive"))
+    assert cloned["actor/strategy0/cloning"].item() == 300
+    assert cloned["actor/variance"].max() < 10 * plain["actor/variance"].max()
+
+
+@pytest.mark.parametrize(("spread", "share", "factor"), [(0, 0, 1), (0.3, 0.21, 1), (3, 0.96, 3)])
+def test_rewards_are_scaled_up_where_they_are_mostly_luck(spread, share, factor):
+    log = steered(0, 1)  # uniform actions, whose variance is 1/3
+    rewards = log.actions[:, 0] + spread * np.random.default_rng(1).normal(size=4000).astype(np.float32)
+    pool = attrs.evolve(pool_of(attrs.evolve(log, rewards=rewards)), q_of_rows=lambda: np.zeros(4000))
+    assert luck(pool, np.ones(40, bool)) == pytest.approx(share, abs=0.08)
+    given = STRATEGIES["ratchet"]().rewards(pool)
+    assert (rewards if given is None else given) == pytest.approx(factor * rewards)
+
+
 def test_cloning_keeps_an_actor_that_chases_q_near_a_clean_log():
     def error(cloning):
         learner = make_learner(
@@ -111,4 +127,4 @@ def test_cloning_keeps_an_actor_that_chases_q_near_a_clean_log():
         seen = log.observations[None, :200]
         return np.abs(learner.act(seen) - 0.3 * seen[..., :2]).mean()
 
-    assert error(30) < 0.07 and error(0) > 0.15
+    assert error(300) < 0.07 and error(0) > 0.15
