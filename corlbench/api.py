@@ -24,6 +24,7 @@ from corlbench.runner.workers import run_jobs
 from corlbench.scenario.loading import ScenarioSource, copied, load
 from corlbench.util.errors import InputError
 from corlbench.util.files import require_writable
+from corlbench.util.ownership import OwnedFolder
 from corlbench.util.settings import describe
 
 Choices = Sequence[str | Mapping[str, Any]]
@@ -117,9 +118,15 @@ def gather(plan: Plan, folder: Path, raised: Raised) -> Run:
     return from_cells(about, {row: [cells[s] for s in file.seed_list if s in cells] for row, cells in ended.items()})
 
 
-def carry_out(plan: Plan, folder: Path, runner: Runner, show_progress: bool, shard: tuple[int, int]) -> Results:
+def claim(plan: Plan, folder: Path) -> OwnedFolder:
+    """Refuse, before any training, if the plan's outputs would harm a file."""
     owned = results_folder(folder, plan.scenario.inputs)
     owned.require(output_names(plan.outlines()))
+    return owned
+
+
+def carry_out(plan: Plan, folder: Path, runner: Runner, show_progress: bool, shard: tuple[int, int]) -> Results:
+    owned = claim(plan, folder)
     with progress_bars(show_progress) as progress:
         raised = train(plan, folder, runner, progress, shard)
     # Gathered under the lock, so that the last of several shards in one folder writes them all.

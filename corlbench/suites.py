@@ -55,6 +55,8 @@ def run_suite(
     folder = Path(out or Path("results", registry.spelling("suite", suite))).expanduser()
     owned = OwnedFolder(folder, lambda _: (), [path for plan in plans for path in plan.scenario.inputs])
     owned.require([_TABLE])
+    for plan in plans:
+        api.claim(plan, folder / plan.scenario.file.name)
     runs = {
         plan.scenario.file.name: api.carry_out(plan, folder / plan.scenario.file.name, runner, progress, (1, 1))
         for plan in plans

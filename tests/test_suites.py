@@ -55,3 +55,11 @@ def test_the_core_streams_share_their_training_and_rank_by_a_normalised_score():
     scenarios = [load(name, registry) for name in registry.get("suite", "core").scenarios]
     assert len({repr(scenario.file.training) for scenario in scenarios}) == 1
     assert all(next(iter(scenario.metrics.values())).normalised for scenario in scenarios)
+
+
+def test_a_users_file_in_a_later_streams_folder_stops_it_before_any_training(tmp_path, plugin):
+    (tmp_path / "out/b").mkdir(parents=True)
+    (tmp_path / "out/b/scores.csv").write_text("mine")
+    with pytest.raises(cb.InputError, match=r"scores\.csv was not written by corlbench"):
+        cb.run_suite("pair", tmp_path / "out", plugins=[plugin], workers=1, progress=False)
+    assert not (tmp_path / "out/a/cells").exists()

@@ -17,7 +17,8 @@ from corlbench.report.analysis.standings import Standings
 from corlbench.report.document import PLOTS
 from corlbench.report.figures import overview
 from corlbench.report.figures.drawing import as_picture, printed
-from corlbench.report.markup import Link, Picture, Section, to_html
+from corlbench.report.figures.picture import Picture
+from corlbench.report.markup import Link, Section, to_html
 from corlbench.report.sheets import Entry, Sheet, board_sheets
 from corlbench.report.sheets_across import across_sheet, environments_sheet
 from corlbench.results.rows import Row

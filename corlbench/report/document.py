@@ -31,7 +31,7 @@ _Part = tuple[list[Sheet], dict[str, Figure | None]]
 def write_report(all_standings: Sequence[Standings], folder: Path) -> None:
     owned = OwnedFolder(folder, _of_first_release)
     owned.require(["report.html", "tables.md", "tables.tex", "report.tex", "report.csv"])
-    sections, files, captions = [], {}, {}
+    sections, files, captions = [], dict[str, bytes](), dict[str, str]()
     with printed():
         for own_sheets, own in [*_of_each(all_standings), *_over_all(all_standings)]:
             figures = {f"{name}.pdf": figure for name, figure in own.items() if figure is not None}

@@ -9,6 +9,7 @@ from pathlib import Path
 import attrs
 import jinja2
 
+from corlbench.report.figures.picture import Picture
 from corlbench.report.sheets import Entry, Sheet
 
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -33,13 +34,6 @@ LATEX_START = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \usepackage[margin=2cm]{geometry}
 \usepackage{booktabs,graphicx}"""
-
-
-@attrs.frozen
-class Picture:
-    svg: bytes
-    caption: str
-    is_wide: bool
 
 
 @attrs.frozen

@@ -2,10 +2,6 @@
 
 import math
 
-import pandas as pd
-
-from corlbench.results.table_files import ROW
-
 
 def mean_and_margin(mean: float, high: float, scale: float) -> str:
     """A mean ± half of its interval, to the digits that suit `scale`, the largest of its column."""
@@ -19,12 +15,3 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
-def over_seeds(cells: pd.DataFrame) -> str:
-    """What a figure of these cells shows of their seeds."""
-    counts = cells.groupby(ROW).size()
-    if counts.max() < 2:
-        return "One seed."
-    span = " to ".join(map(str, sorted({counts.min(), counts.max()})))
-    return f"Means over {span} seeds, with 95% intervals."

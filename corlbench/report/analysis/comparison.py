@@ -34,7 +34,7 @@ def indistinct(merits: Sequence[Array], shared_errors: Sequence[float] | None = 
     rivals = means[:MAX_RIVALS], spreads[:MAX_RIVALS], counts[:MAX_RIVALS]
     with np.errstate(all="ignore"):
         chances = stats.ttest_ind_from_stats(*own, *rivals, equal_var=False).pvalue
-    tested = np.tri(*chances.shape, -1, bool) & ~np.isnan(chances)
+    tested = np.tril(~np.isnan(chances), -1)
     rising = np.sort(chances[tested])
     is_significant = np.logical_and.accumulate(rising < 0.05 / np.arange(len(rising), 0, -1))
     both_have_results = ~np.isnan(own[0] - rivals[0])

@@ -12,9 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import MAX_CURVES, PAGE, Pen, add_legend, line, panels, pens_for
+from corlbench.report.figures.drawing import MAX_CURVES, PAGE, Pen, add_legend, line, over_seeds, panels, pens_for
 from corlbench.report.figures.tasks import plot_task_curves
-from corlbench.report.wording import over_seeds
 from corlbench.results.rows import Row
 from corlbench.util.settings import format_settings
 

@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
@@ -21,7 +22,8 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from corlbench.report.analysis.labels import Label
-from corlbench.report.markup import Picture
+from corlbench.report.figures.picture import Picture
+from corlbench.results.table_files import ROW
 
 MAX_CURVES = 20
 COLUMN, PAGE = 3.25, 6.75
@@ -92,6 +94,14 @@ def line(axes: Axes, pen: Pen, x: ArrayLike, y: ArrayLike, *band: ArrayLike) -> 
     axes.plot(x, y, linestyle=pen.dashes, color=pen.colour, marker=marker, label=pen.text)
     if band:
         axes.fill_between(x, band[0], band[1], color=pen.colour, alpha=0.13, linewidth=0)
+
+
+def over_seeds(cells: pd.DataFrame) -> str:
+    """What a caption says of these cells' seeds."""
+    counts = cells.groupby(ROW).size()
+    if counts.max() < 2:
+        return "One seed."
+    return f"Means over {' to '.join(map(str, sorted({counts.min(), counts.max()})))} seeds, with 95% intervals."
 
 
 def wrapped(text: str, inches: float) -> str:

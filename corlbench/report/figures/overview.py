@@ -12,10 +12,9 @@ from corlbench.report.analysis.intervals import mean_interval
 from corlbench.report.analysis.labels import Label, by_mean_place, labels
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.curves import draw_curves
-from corlbench.report.figures.drawing import COLUMN, PAGE, add_legend, line, panels, pens_for, wrapped
+from corlbench.report.figures.drawing import COLUMN, PAGE, add_legend, line, over_seeds, panels, pens_for, wrapped
 from corlbench.report.figures.sweeps import draw_sweep, swept_number
 from corlbench.report.figures.tasks import draw_final_tasks
-from corlbench.report.wording import over_seeds
 
 _MAX_PANELS, _MAX_METHODS, _MAX_BARS = 16, 7, 6
 

@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import Pen, add_legend, line, panels, pens_for
-from corlbench.report.wording import over_seeds
+from corlbench.report.figures.drawing import Pen, add_legend, line, over_seeds, panels, pens_for
 from corlbench.results.rows import Row
 
 

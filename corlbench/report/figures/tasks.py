@@ -12,8 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings, matrix
-from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, panels, pens_for, wrapped
-from corlbench.report.wording import over_seeds
+from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, over_seeds, panels, pens_for, wrapped
 from corlbench.results.rows import Row
 
 _MAX_TASKS, _MAX_MAPS, _MAX_NUMBERED = 20, 12, 10

@@ -48,7 +48,7 @@ class Replay(cb.Strategy):
 class Recency(cb.Strategy):
     """Remember the latest stages, and draw from each `decay` times as often as from the next."""
 
-    search_space = {"decay": [0.0, 0.25, 0.5, 0.75, 1.0]}
+    search_space = {"decay": {"low": 0.0, "high": 1.0}}
 
     decay: float = attrs.field(default=0.5, validator=cb.between(0, 1))
 
