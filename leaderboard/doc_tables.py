@@ -8,15 +8,14 @@ import re
 from pathlib import Path
 
 import pandas as pd
-
-from corlbench.plugin.registry import Registry
-from corlbench.report.analysis.comparison import across
-from corlbench.report.analysis.standings import Standings
-from corlbench.results.runs import read_run
+from suite_tables import TABLES as SUITE_TABLES
 
 ROOT = Path(__file__).parents[1]
 SUBMISSIONS = ROOT / "leaderboard/submissions"
-PAGES = [ROOT / "leaderboard/README.md", ROOT / "docs/claims.md", ROOT / "docs/ratchet.md"]
+PAGES = [
+    ROOT / "leaderboard/README.md",
+    *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "ratchet", "suite")),
+]
 ROBOTS = {"HalfCheetah": "halfcheetah", "Hopper": "hopper", "Walker2d": "walker2d", "Ant": "ant"}
 TUNED = ["iql + ratchet", "eiql + replay", "iql + return-weighted", "iql + joint", "iql + replay", "bc + top-episodes"]
 UNTUNED = ["iql + replay", "td3bc + replay", "sac-n + replay", "edac + replay", "cql + replay"]
@@ -78,31 +77,8 @@ def memory():
     return [["Trajectories", *sizes], line(10, "dicorl-fig6-memory"), line(30, "dicorl-fig9-memory-30")]
 
 
-def other_streams():
-    streams = {
-        "Shuffled, `lst`": ("halfcheetah-shuffled", "lst", 0),
-        "Stitching, `nlst`": ("maze-stitching", "nlst", 0),
-        "Luck, `lst`": ("gamble-luck", "lst", 2),
-        "Pendulum drift, `per`": ("pendulum-drift", "per", 0),
-    }
-
-    def line(row, note="", setting=""):
-        cells = []
-        for submission, metric, decimals in streams.values():
-            is_swept = (submission, row) == (
-                "maze-stitching",
-                "iql + replay",
-            )  # over the ranking, of which Q is the default
-            cells.append(cell(submission, row, metric, setting or ("replay.rank=q" if is_swept else ""), decimals))
-        return [code(row) + note, *cells]
-
-    return [
-        ["", *streams],
-        *map(line, [*TUNED, "iql + naive"]),
-        line("iql + replay", ", a uniform memory", "replay.rank=reservoir"),
-        line("iql + forecast", ", linear", "forecast.forecaster=linear"),
-        line("iql + forecast", ", uniform", "forecast.forecaster=constant"),
-    ]
+def shuffled():
+    return [["", "Final return"], *([code(row), cell("halfcheetah-shuffled", row)] for row in TUNED)]
 
 
 def by_speed(submission, metric, decimals):
@@ -113,26 +89,10 @@ def by_speed(submission, metric, decimals):
     return [["Speed", *map(code, DRIFT_METHODS)], *map(line, range(5))]
 
 
-def ratchet():
-    metrics = {"lst": Registry(only=["metrics"]).get("metric", "lst")}
-    submissions = [f"dicorl-{robot}" for robot in ROBOTS.values()]
-    compared = across([Standings(read_run(SUBMISSIONS / name), metrics) for name in submissions])
-    boards = pd.concat(map(leaderboard, submissions))
-    seconds = boards.groupby(boards["algorithm"] + " + " + boards["strategy"])["wall_seconds"].sum()
-
-    def line(row):
-        mean, low, high = compared.iqm(row)
-        chance = "" if row == TUNED[0] else f"{compared.improvement(TUNED[0], row)[0]:.2f}"
-        return [code(row), f"{mean:.1f}", f"{low:.1f} to {high:.1f}", chance, f"{seconds[row] / seconds[TUNED[1]]:.2f}"]
-
-    headings = ["Row", "IQM", "95% interval", "Chance that a `ratchet` run does better", "Time against EREIQL's"]
-    return [headings, *map(line, compared.scores)]
-
-
 TABLES = {
     "tuned": lambda: by_robot(TUNED, ""),
     "untuned": lambda: by_robot(UNTUNED, "-table1"),
-    "other-streams": other_streams,
+    "shuffled": shuffled,
     "forgetting": forgetting,
     "strategies": lambda: by_strategy(
         "dicorl-fig5-strategies", ["eiql"], ["replay", "ewc", "agem", "si", "rwalk", "naive"]
@@ -148,7 +108,7 @@ TABLES = {
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
-    "ratchet": ratchet,
+    **SUITE_TABLES,
 }
 
 

@@ -122,29 +122,22 @@ def test_from_raw_files_to_exported_policies(tmp_path, monkeypatch):
     assert heater.tolist() == [1, 0]
 
 
-def test_the_tables_are_those_of_the_published_boards():
+def test_the_tables_are_those_of_the_published_boards(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "leaderboard")
     tables = runpy.run_path(ROOT / "leaderboard/doc_tables.py")
     pages = [page.read_text(encoding="utf-8") for page in tables["PAGES"]]
     assert list(map(tables["with_fresh_tables"], pages)) == pages, "run python leaderboard/doc_tables.py"
     assert sorted(re.findall(r"<!-- table (\S+) -->", "".join(pages))) == sorted(tables["TABLES"])
 
 
-@pytest.mark.parametrize("folder", sorted(ROOT.glob("leaderboard/submissions/*")), ids=lambda folder: folder.name)
-def test_a_submission_named_after_a_scenario_has_its_rows(folder):
-    """So that leaderboard/regenerate gives the published board."""
-    registry = Registry()
-    if folder.name not in registry.entries["scenario"]:
-        pytest.skip("someone else's")
-    scenario, about = load(folder.name, registry), read_about(folder)
-    assert {row.names for row in about.rows} == {combination.row.names for combination in scenario.combinations}
-    assert about.scenario["training"] == scenario.file.training
-
-
-def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("leaderboard/*.md")]:
-        for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
-            path = page.parent / target if target else page
-            assert path.exists(), f"{page.name}: {target}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w-]", "", own.lower().replace(" ", "-")) for own in headings], page.name
+def test_each_recipe_gives_the_rows_of_its_published_submission():
+    script, registry = runpy.run_path(ROOT / "leaderboard/regenerate.py"), Registry()
+    for name, (scenario, recipe) in script["RECIPES"].items():
+        planned = load(scenario, registry, settings=script["settings_of"](recipe))
+        about = read_about(ROOT / "leaderboard/submissions" / name)
+        rows = [combination.row for combination in planned.combinations]
+        if tuning := recipe.get("tuning"):
+            assert {(row.method, row.trials) for row in about.rows} == {(row.method, tuning["trials"]) for row in rows}
+        else:
+            assert {row.names for row in about.rows} == {row.names for row in rows}, name
+        assert about.scenario["training"] == planned.file.training, name

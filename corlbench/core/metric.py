@@ -1,5 +1,6 @@
 """A metric: a number computed from the records of one cell."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ class Metric:
     @property
     def description(self) -> str:
         """The first line of `compute`'s docstring, which tables show."""
-        return first_line(self.compute)
+        return first_line(self.compute.func if isinstance(self.compute, functools.partial) else self.compute)
 
 
 def stage_returns(records: pd.DataFrame, column: str = "return") -> Array:

@@ -82,7 +82,7 @@ class Row:
     @property
     def method(self) -> tuple[str, ...]:
         """The names of its algorithm and its strategies."""
-        is_alone = self.own_loop and self.strategy == "naive"
+        is_alone = self.own_loop and self.strategy in ("naive", "none")  # the second is the logging policy's
         return (self.algorithm,) if is_alone else (self.algorithm, *self.strategy.split("+"))
 
     def titled(self, params: str) -> str:

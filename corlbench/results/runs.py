@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from corlbench.core.episodes import Array
 from corlbench.results.rows import Row
 from corlbench.results.store import Cell
 from corlbench.results.table_files import ROW, as_csv, as_parquet, read_table, reading
@@ -90,10 +91,32 @@ def from_cells(about: About, cells: Mapping[Row, Sequence[Cell]]) -> Run:
     columns = {name: column(name) for name in list(_RECORD)[1:]}
     if any(row.facts.reference for row in cells):
         references = [row.facts.reference or (np.nan, np.nan) for row, _ in owned]
-        low, high = np.repeat(references, counts, axis=0).reshape(-1, 2).T
-        columns["score"] = 100 * (columns["return"] - low) / (high - low)
+        columns["score"] = _scores(columns["return"], np.repeat(references, counts, axis=0))
     extra = dict.fromkeys(name for _, cell in owned for name in cell.records if name not in columns)
     return Run(about, table, records.assign(**columns, **{name: column(name) for name in extra}))
+
+
+def _scores(returns: Array, references: Array) -> Array:
+    low, high = references.reshape(-1, 2).T
+    return 100 * (returns - low) / (high - low)
+
+
+def _scores_implied(about: About, records: pd.DataFrame) -> Array:
+    """By each record's return and its row's reference returns."""
+    references = np.full((len(records), 2), np.nan)
+    places = records.groupby(ROW[1:], sort=False).indices
+    for row in about.rows:
+        if row.facts.reference and row.names in places:
+            references[places[row.names]] = row.facts.reference
+    return _scores(records["return"].to_numpy(), references)
+
+
+def _without_implied_scores(run: Run) -> pd.DataFrame:
+    """They would double the file's size. An empty column stands for them."""
+    records = run.records
+    if "score" in records and np.array_equal(records["score"], _scores_implied(run.about, records), equal_nan=True):
+        return records.assign(score=np.nan)
+    return records
 
 
 def _cell_line(cell: Cell) -> tuple[object, ...]:
@@ -103,7 +126,11 @@ def _cell_line(cell: Cell) -> tuple[object, ...]:
 
 def run_files(run: Run, compact: bool = False) -> dict[str, bytes]:
     """The content of its files, by name. `compact` is for a run that is published."""
-    records = {"records.parquet": as_parquet(run.records)} if compact else {"records.csv": as_csv(run.records)}
+    records = (
+        {"records.parquet": as_parquet(_without_implied_scores(run))}
+        if compact
+        else {"records.csv": as_csv(run.records)}
+    )
     tables = {"cells.csv": as_csv(run.cells), **records}
     checksums = {name: checksum(content) for name, content in tables.items()}
     about = describe(attrs.evolve(run.about, format=RUN_FORMAT, checksums=checksums))
@@ -148,6 +175,8 @@ def read_run_unchecked(folder: Path) -> Run:
     """For `verify`, which traces a change to its cell."""
     about = read_about(folder)
     run = Run(about, read_table(folder / "cells.csv", _CELL), read_table(_records_path(folder, about), _RECORD))
+    if "score" in run.records and run.records["score"].isna().all():
+        run.records["score"] = _scores_implied(about, run.records)
     known = {(about.name, *row.names) for row in about.rows}
     for file, table in {"cells.csv": run.cells, "the records": run.records}.items():
         if strays := set(table[ROW].drop_duplicates().itertuples(index=False, name=None)) - known:

@@ -104,6 +104,14 @@ def test_the_first_page_has_the_tracks_and_then_the_other_boards(root):
     assert status and "site.toml: tracks: item 1: boards: there is no board 'tinny'. Did you mean 'tiny'?" in said
 
 
+def test_scores_are_not_stored_and_come_back_to_the_last_bit(published, tmp_path):
+    settings = {"stream.reference": [-1234.5, 7], "metrics": ["nlst"]}
+    records = cb.run(published / "tiny.toml", tmp_path / "out", set=settings, workers=1).records
+    assert leaderboard("add", tmp_path / "out", tmp_path, "--name", "a")[0] == leaderboard("verify", tmp_path)[0] == 0
+    assert pd.read_parquet(tmp_path / "submissions/a/records.parquet")["score"].isna().all()
+    assert read_submission(tmp_path / "submissions/a").run.records["score"].tolist() == records["score"].tolist()
+
+
 def test_a_submission_is_not_overwritten_unasked(published, root):
     status, said = leaderboard("add", published / "newcomer", root, "--name", "baselines")
     assert status and "exists already" in said

@@ -15,7 +15,7 @@ from corlbench.results.rows import Row
 
 MAX_RIVALS, MAX_METHODS = 100, 12
 _RESAMPLES = 2000
-_OWN, _FINAL = "normalised score that ranks each board", "normalised final score"
+_OWN, _FINAL = "normalised score", "normalised final score"
 _RELATIVE = "ranking metric, from each board's worst row (0) to its best (100)"
 
 

@@ -16,7 +16,7 @@ from corlbench.report.figures.drawing import COLUMN, PAGE, add_legend, line, ove
 from corlbench.report.figures.sweeps import draw_sweep, swept_number
 from corlbench.report.figures.tasks import draw_final_tasks
 
-_MAX_PANELS, _MAX_METHODS, _MAX_BARS = 16, 7, 6
+_MAX_PANELS, _MAX_METHODS = 16, 7
 
 
 def plot_cost(standings: Standings) -> Figure | None:
@@ -63,7 +63,7 @@ def plot_scores(across: Across) -> Figure:
     caption = f"The {across.scale}: its interquartile mean (IQM), and its mean on each board. Lines are 95% intervals."
     figure, (axes,) = panels(caption)
     figure.set_figwidth(PAGE)
-    pens, places = pens_for(list(across.scores)[:_MAX_BARS]), np.array([-0.4, *range(1, across.boards + 1)])
+    pens, places = pens_for(list(across.scores)[:_MAX_METHODS]), np.array([-0.4, *range(1, across.boards + 1)])
     width = 0.84 / len(pens)
     for number, (method, pen) in enumerate(pens.items()):
         means, lows, highs = np.transpose([across.iqm(method), *map(mean_interval, across.scores[method].T)])

@@ -90,4 +90,4 @@ class Ratchet(Forecast, Average):
             return 0.0
         unexplained, in_departures = exploration(pool.of_task(pool.current_task), self.wanted_of_its_task(pool))
         share = min(np.interp(unexplained, _UNEXPLAINED, (1, 0)), np.interp(in_departures, _IN_DEPARTURES, (1, 0)))
-        return self.cloning * float(share) ** 4
+        return self.cloning * float(share) ** 4  # the full weight swamps the advantages, so it must fall fast

@@ -1,0 +1,61 @@
+"""Makes the published submissions again: python leaderboard/regenerate.py 'core-luck-*' [--workers N]
+
+A pattern names submissions of recipes.toml. Runs resume from the folder `results`. Afterwards, run doc_tables.py
+and doc_figures.py.
+"""
+
+import argparse
+import fnmatch
+import tomllib
+from pathlib import Path
+
+import corlbench as cb
+from corlbench.cli.leaderboard import add
+from corlbench.plugin.registry import Registry
+from corlbench.results.table_files import as_csv
+
+ROOT = Path(__file__).parent
+BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
+SCENARIOS = Registry(only=["streams"], installed=False).all("scenario")
+RECIPES = {
+    f"{name}-{recipe['part']}" if "part" in recipe else name: (name, recipe)
+    for recipe in BOOK["recipes"]
+    for pattern in recipe["scenarios"]
+    for name in fnmatch.filter(SCENARIOS, pattern)
+}
+
+
+def pair(row, is_tuned):
+    """From "ALGORITHM STRATEGY", or from a table with those two keys."""
+    entries = dict(zip(("algorithm", "strategy"), row.split(), strict=True)) if isinstance(row, str) else row
+    tables = {kind: {"name": entry} if isinstance(entry, str) else entry for kind, entry in entries.items()}
+    if is_tuned and (ranges := BOOK["ranges"].get(tables["algorithm"]["name"])):
+        tables["algorithm"] = tables["algorithm"] | {"tune": ranges}
+    return tables
+
+
+def settings_of(recipe):
+    pairs = [pair(row, "tuning" in recipe) for row in recipe.get("rows", ())]
+    return {"engine.mode": "compiled"} | ({"algorithms": [], "pairs": pairs} if pairs else {})
+
+
+def regenerate(submission, workers):
+    scenario, recipe = RECIPES[submission]
+    # One folder for each scenario, so that a row that two recipes have is trained once.
+    folder, settings = Path("results", scenario), settings_of(recipe)
+    if "tuning" in recipe:
+        tuned = cb.tune(scenario, f"{folder}-tuning", set=settings, workers=workers, **recipe["tuning"])
+        (ROOT / "trials").mkdir(exist_ok=True)
+        (ROOT / "trials" / f"{submission}.csv").write_bytes(as_csv(tuned.trials))
+        scenario, settings = tuned.scenario, {}
+    cb.run(scenario, folder, seeds=recipe.get("seeds"), set=settings, workers=workers)
+    add(folder, ROOT, submission, replace=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern")
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+    for submission in fnmatch.filter(RECIPES, arguments.pattern) or parser.error("no submission has such a name"):
+        regenerate(submission, arguments.workers)
