@@ -109,14 +109,14 @@ def _portable(data: Any) -> Any:
 def telling_params(rows: Sequence[Row], without: Collection[str] = (), beside: Sequence[Row] = ()) -> dict[Row, str]:
     """For each row, only what tells it from others of the same names: its settings, and whether it was tuned.
 
-    A tuned row also says so if an untuned one is `beside` these, on another board.
+    A tuned row says so unless all are tuned, counting those `beside` these, on other boards.
     """
-    namesakes, untuned = defaultdict(list), {row.method for row in (*rows, *beside) if not row.trials}
+    namesakes, all_are_tuned = defaultdict(list), all(row.trials for row in (*rows, *beside))
     for row in rows:
         namesakes[row.method, row.trials > 0].append(row)
     told: dict[Row, str] = {}
-    for (method, is_tuned), group in namesakes.items():
-        mark = "tuned" if is_tuned and method in untuned else ""
+    for (_, is_tuned), group in namesakes.items():
+        mark = "tuned" if is_tuned and not all_are_tuned else ""
         # Rows that were tuned for each point of a sweep differ in their settings, and are still one method.
         points = [[row.settings.get(key) for key in without] for row in group]
         is_one = is_tuned and len(set(map(repr, points))) == len(group)
