@@ -67,7 +67,7 @@ def board_sheets(standings: Standings, as_typed: bool = False) -> list[Sheet]:
 def _board_sheet(standings: Standings, trained: list[Row], as_typed: bool) -> Sheet:
     facts, ties = trained[0].facts, ties_of(standings, trained)
     lines = {row: line for row, line in standings.lines.items() if row.facts.board == facts.board}
-    testable, best = _is_testable(standings, trained), leaders(standings, trained)
+    testable, best = _is_testable(standings, trained), leaders(standings, trained, ties)
     ranks = {row: place for place, row in enumerate(trained) if _has_score(standings, row)}
     places = [Entry(str(ranks[row] + 1), ranks[row] + 1) if row in ranks else Entry("", math.nan) for row in lines]
     seeds, figures = ("seeds", list(map(_seeds_entry, lines.values()))), []
@@ -100,9 +100,9 @@ def _board_sheet(standings: Standings, trained: list[Row], as_typed: bool) -> Sh
     return Sheet.of(title, _caption(standings, trained, testable), columns, notes)
 
 
-def leaders(standings: Standings, rows: list[Row]) -> set[Row]:
-    """A board's best row and its ties."""
-    is_tied = ties_of(standings, rows)[:, 0] if _is_testable(standings, rows) else np.arange(len(rows)) == 0
+def leaders(standings: Standings, rows: list[Row], ties: np.ndarray) -> set[Row]:
+    """A board's best row and its ties, from `ties_of`."""
+    is_tied = ties[:, 0] if _is_testable(standings, rows) else np.arange(len(rows)) == 0
     return {
         row for row in itertools.compress(rows, is_tied) if _has_score(standings, row) and not standings.failed(row)
     }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from corlbench.report.analysis.comparison import Across, Column
+from corlbench.report.analysis.comparison import Across, Column, ties_of
 from corlbench.report.analysis.labels import Label, by_mean_place
 from corlbench.report.sheets import TEST, Entry, Sheet, leaders
 from corlbench.report.wording import mean_and_margin
@@ -58,7 +58,8 @@ def environments_sheet(columns: Sequence[Column], first: Sequence[Label] = ()) -
 
 
 def _entries(column: Column, methods: Sequence[Label]) -> list[Entry]:
-    standings, best = column.standings, leaders(column.standings, list(column.rows.values()))
+    standings, rows = column.standings, list(column.rows.values())
+    best = leaders(standings, rows, ties_of(standings, rows))
     intervals = {method: standings.interval(row, standings.ranking) for method, row in column.rows.items()}
     size = max((abs(mean) for mean, _, _ in intervals.values() if not math.isnan(mean)), default=0)
     size = 100 if standings.ranks_by_score else size  # so that all such columns have the same digits

@@ -23,6 +23,7 @@ from numpy.typing import ArrayLike
 
 from corlbench.report.analysis.labels import Label
 from corlbench.report.figures.picture import Picture
+from corlbench.results.rows import Row
 from corlbench.results.table_files import ROW
 
 MAX_CURVES = 20
@@ -74,6 +75,12 @@ def pens_for(labels: Iterable[Label]) -> dict[Label, Pen]:
         tinted = to_hex(tuple(colour + abs(tint) * ((tint > 0) - colour)))
         pens[label] = Pen(label.text, tinted, _MARKERS[number % len(_MARKERS)], _DASHES[number % len(_DASHES)])
     return {label: pens[label] for label in kept}
+
+
+def pens_by_row(named: Mapping[Row, Label], shown: Iterable[Label] | None = None) -> dict[Row, Pen]:
+    """Of the rows that get one. `shown` gives the figure's labels, if they are not just these."""
+    pens = pens_for(named.values() if shown is None else shown)
+    return {row: pens[label] for row, label in named.items() if label in pens}
 
 
 def panels(caption: str, count: int = 1, most_columns: int = 1, height: float = 1.9) -> tuple[Figure, Sequence[Axes]]:

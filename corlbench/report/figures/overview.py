@@ -12,7 +12,17 @@ from corlbench.report.analysis.intervals import mean_interval
 from corlbench.report.analysis.labels import Label, by_mean_place, labels
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.curves import draw_curves
-from corlbench.report.figures.drawing import COLUMN, PAGE, add_legend, line, over_seeds, panels, pens_for, wrapped
+from corlbench.report.figures.drawing import (
+    COLUMN,
+    PAGE,
+    add_legend,
+    line,
+    over_seeds,
+    panels,
+    pens_by_row,
+    pens_for,
+    wrapped,
+)
 from corlbench.report.figures.sweeps import draw_sweep, swept_number
 from corlbench.report.figures.tasks import draw_final_tasks
 
@@ -22,10 +32,9 @@ _MAX_PANELS, _MAX_METHODS = 16, 7
 def plot_cost(standings: Standings) -> Figure | None:
     if not standings.ranked:
         return None
-    named = labels(standings.boards[0], standings.looks)
-    name, pens = f"{standings.run.about.name} {standings.ranked[0].stated_conditions}".strip(), pens_for(named.values())
+    name = f"{standings.run.about.name} {standings.ranked[0].stated_conditions}".strip()
     figure, (axes,) = panels(f"{name}: {standings.ranking} against time. {over_seeds(standings.run.cells)}")
-    for row, pen in ((row, pens[label]) for row, label in named.items() if label in pens):
+    for row, pen in pens_by_row(labels(standings.boards[0], standings.looks)).items():
         (mean, low, _), seconds = standings.interval(row, standings.ranking), standings.seconds(row).mean()
         axes.errorbar(seconds, mean, mean - low, fmt=pen.marker, ms=3.5, color=pen.colour, label=pen.text)
     axes.set(xlabel="Seconds per seed, with evaluation", ylabel=standings.ranking, xlim=0)
@@ -42,14 +51,13 @@ def plot_environments(all_standings: Sequence[Standings]) -> Figure | None:
         for own, key in zip(shown, keys, strict=True)
     ]
     methods = by_mean_place([list(own.values()) for own in named])
-    pens = pens_for(methods[:_MAX_METHODS])
     caption = f"A panel for each scenario. {over_seeds(pd.concat([own.run.cells for own in shown]))}"
     if len(methods) > _MAX_METHODS:
         caption += f" The {_MAX_METHODS} methods that rank best."
     figure, all_axes = panels(caption, len(shown), 4, height=1.5)
     names = brief_names([standings.run.about.name for standings in shown])
     for axes, standings, key, own, name in zip(all_axes, shown, keys, named, names, strict=True):
-        own_pens = {row: pens[label] for row, label in own.items() if label in pens}
+        own_pens = pens_by_row(own, methods[:_MAX_METHODS])
         if key:
             draw_sweep(axes, standings, own_pens, key)
         else:

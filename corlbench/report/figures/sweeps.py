@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import Pen, add_legend, line, over_seeds, panels, pens_for
+from corlbench.report.figures.drawing import Pen, add_legend, line, over_seeds, panels, pens_by_row, pens_for
 from corlbench.results.rows import Row
 
 
@@ -20,9 +20,7 @@ def plot_sweep(standings: Standings) -> Figure | None:
     caption = f"{standings.run.about.name}: {standings.ranking} against {key}. {over_seeds(standings.run.cells)}"
     figure, (axes,) = panels(caption)
     rows = [row for row in standings.ranked if _has_number(row, key)]
-    named = labels(rows, standings.looks, without=[key])
-    pens = pens_for(named.values())
-    draw_sweep(axes, standings, {row: pens[label] for row, label in named.items() if label in pens}, key)
+    draw_sweep(axes, standings, pens_by_row(labels(rows, standings.looks, without=[key])), key)
     return add_legend(figure)
 
 

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings, matrix
-from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, over_seeds, panels, pens_for, wrapped
+from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, over_seeds, panels, pens_by_row, wrapped
 from corlbench.results.rows import Row
 
 _MAX_TASKS, _MAX_MAPS, _MAX_NUMBERED = 20, 12, 10
@@ -66,9 +66,7 @@ def draw_final_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) 
 
 
 def _pens(standings: Standings) -> dict[Row, Pen]:
-    named = labels(standings.boards[0], standings.looks)
-    pens = pens_for(named.values())
-    return {row: pens[label] for row, label in named.items() if label in pens}
+    return pens_by_row(labels(standings.boards[0], standings.looks))
 
 
 def _curve(axes: Axes, pen: Pen, scored: pd.DataFrame, column: str, x: str = "stage") -> None:
@@ -94,7 +92,8 @@ def plot_matrix(standings: Standings) -> Figure | None:
         axes.yaxis.set_major_locator(MaxNLocator(_MAX_NUMBERED, integer=True))
         if table.shape[1] <= _MAX_TASKS:
             axes.set_xticks(range(table.shape[1]), table.columns, rotation=60, ha="right", size=6, parse_math=False)
-        for (stage, task), value in np.ndenumerate(table if table.shape[1] <= _MAX_NUMBERED >= len(table) - 1 else ()):
+        is_numbered = max(row.facts.stages, table.shape[1]) <= _MAX_NUMBERED
+        for (stage, task), value in np.ndenumerate(table if is_numbered else ()):
             if not math.isnan(value):
                 text, ink = f"{value:.{1 if high - low < 10 else 0}f}", "w" if value < (low + high) / 2 else "k"
                 axes.text(task, stage, text.removeprefix("0") or "0", ha="center", va="center", size=5, color=ink)
