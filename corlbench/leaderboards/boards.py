@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -23,6 +23,7 @@ from corlbench.util.ownership import OwnedFolder, starts_with
 
 Origin = tuple[Submission, Row]
 _HASH = re.compile(r"-[0-9a-f]{8}$")
+_SUFFIX = re.compile(r"-([0-9a-f]{8}|protocol-\d+)$")
 _RESERVED = "index"
 """The site's first page."""
 
@@ -60,12 +61,22 @@ def boards_of(submissions: Sequence[Submission], registry: Registry) -> list[Boa
             families.setdefault(row.facts.board, _family_of(submission, row))
     for board, family in families.items():
         sweeps[family] += entries[board].values()
-    boards: dict[str, Board] = {}
-    for family, own in sweeps.items():  # oldest first, so that a newcomer renames nothing
-        name = own[0][0].run.about.name
-        name = f"{name}-{family}" if name.lower() in (_RESERVED, *boards) else name
-        boards[name.lower()] = _board(name, own, registry)
-    return sorted(boards.values(), key=lambda board: board.name)
+    boards = (_board(name, sweeps[family], registry) for family, name in _names(sweeps).items())
+    return sorted(boards, key=lambda board: board.name)
+
+
+def _names(families: Mapping[str, Sequence[Origin]]) -> dict[str, str]:
+    """The plain name is for the latest protocol, which a run of the scenario joins. Within one, the oldest keeps it."""
+    protocols = {family: entries[0][1].facts.protocol for family, entries in families.items()}
+    names: dict[str, str] = {}
+    holders = {_RESERVED: 0}
+    for family in sorted(families, key=lambda own: -protocols[own]):
+        scenario, protocol = families[family][0][0].run.about.name, protocols[family]
+        is_outdated = holders.get(scenario.lower(), protocol) > protocol
+        name = f"{scenario}-protocol-{protocol}" if is_outdated else scenario
+        names[family] = f"{scenario}-{family}" if name.lower() in holders else name
+        holders[names[family].lower()] = protocol
+    return names
 
 
 def _family_of(submission: Submission, row: Row) -> str:
@@ -129,7 +140,7 @@ def board_files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.glob("*.csv")):
         with contextlib.suppress(InputError):
             table = read_table(path, {}) if starts_with(path, CSV_START) else pd.DataFrame()
-            if "submission" in table and set(table["scenario"]) in ({path.stem}, {_HASH.sub("", path.stem)}):
+            if "submission" in table and set(table["scenario"]) in ({path.stem}, {_SUFFIX.sub("", path.stem)}):
                 yield path
 
 

@@ -58,9 +58,10 @@ def test_its_folders_are_ours_and_its_rows_stay_apart_from_new_ones():
     succeeds("tune tiny.toml -a iql -s naive --trials 1 --seeds 1 --workers 1 --out tuning --plugin plugin.py")
     for line in ("add results --name new", "build", "verify"):
         succeeds(f"leaderboard {line}")
-    renamed = pd.read_csv(board.with_name("tiny.csv"))
+    renamed = pd.read_csv(board.with_name("tiny-protocol-1.csv"))
     pd.testing.assert_frame_equal(renamed, published, rtol=1e-7)  # scipy's versions differ beyond that
-    assert len(list(board.parent.glob("*.csv"))) == 2
+    assert sorted(path.stem for path in board.parent.glob("*.csv")) == ["tiny", "tiny-protocol-1"]
+    assert set(pd.read_csv(board.with_name("tiny.csv"))["submission"]) == {"new"}
 
 
 def test_an_edit_that_shows_is_kept():
