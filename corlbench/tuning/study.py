@@ -4,13 +4,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from scipy.stats import qmc
+
 from corlbench.scenario.combinations import Combination
 from corlbench.scenario.schema import TomlTable
 from corlbench.tuning.space import Range, space_of
 from corlbench.util.errors import at
 from corlbench.util.files import digest
 
-_RANDOM_TRIALS, _PROMISING_SHARE = 5, 0.25
+_PROMISING_SHARE = 0.25
+_SPREAD_TRIALS = 7
+"""After the first, these cover every range evenly. So few independent draws would clump, and by chance starve a row."""
 _REDRAWS = 10
 """Before settings that were tried already are tried again."""
 
@@ -29,8 +33,11 @@ class Study:
             }
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         seed = int(digest(self.label)[:8], 16)
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_SPREAD_TRIALS)
         self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        for shares in _latin_hypercube(len(self.space)):
+            places = zip(self.space.items(), shares, strict=True)
+            self._study.enqueue_trial({"/".join(key): _at(choices, share) for (key, choices), share in places})
         self.tried: list[tuple[float, TomlTable]] = []
         self.stopped: set[int] = set()
         """The numbers of the trials that ended after one seed."""
@@ -107,3 +114,20 @@ class Study:
         if stopped:
             self.stopped.add(len(self.tried))
         self.tried.append((merit, pair))
+
+
+def _latin_hypercube(settings: int) -> list[list[float]]:
+    """For each spread trial, how far along each setting's range it lies."""
+    if not settings:
+        return []
+    design = qmc.LatinHypercube(settings, scramble=False, optimization="random-cd", rng=0)
+    return list(design.random(_SPREAD_TRIALS).tolist())
+
+
+def _at(choices: Range | list[Any], share: float) -> float:
+    """The value that far along a range, or the place that far along a list."""
+    if not isinstance(choices, Range):
+        return int(share * len(choices))
+    low, high = choices.low, choices.high
+    value = low * (high / low) ** share if choices.log else low + (high - low) * share
+    return round(value) if isinstance(low, int) and isinstance(high, int) else float(value)

@@ -2,6 +2,7 @@ import tomllib
 
 import attrs
 import numpy as np
+import pandas as pd
 import pytest
 
 import corlbench as cb
@@ -91,6 +92,19 @@ def test_each_row_gets_the_same_trials_on_other_seeds_and_the_output_runs(tmp_pa
     results = cb.run(tuned.scenario, tmp_path / "final", **OPTIONS)
     assert results.leaderboard["params"].tolist() == [f"x={best[0]}", "x=2"]
     assert set(results.scores["seed"]) == {0, 1_000_000}
+
+
+def test_the_first_trials_cover_every_range_evenly_and_alike_for_each_row():
+    space = {"learning_rate": {"low": 1e-7, "high": 1, "log": True}, "batch_size": {"low": 10, "high": 150}}
+    rows = [{"name": name, "tune": space | {"discount": [0.9, 0.99]}} for name in ("iql", "awac")]
+    scenario, tried = tomllib.loads(PENDULUM) | {"algorithms": rows, "strategies": ["naive"]}, []
+    for combination in load(scenario, Registry()).combinations:
+        study = Study(combination)
+        tried.append(pd.DataFrame([study.ask()["algorithm"] for _ in range(8)][1:]).drop(columns="name"))
+    assert sorted(np.log10(tried[0]["learning_rate"])) == pytest.approx(np.arange(-6.5, 0), abs=1e-3)
+    assert sorted(tried[0]["batch_size"]) == list(range(20, 150, 20))
+    assert sorted(tried[0]["discount"].value_counts()) == [3, 4]
+    assert tried[1].equals(tried[0])
 
 
 def test_other_scenarios_have_an_equal_say_and_their_seeds_are_avoided(tmp_path):
