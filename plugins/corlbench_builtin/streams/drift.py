@@ -111,4 +111,5 @@ class DriftStream(cb.Stream):
             uniform = world.randomness(seeds, index, "safety", self.safety_episodes).copy()
             uniform[:, :, 0, -1] = (np.arange(self.safety_episodes) + 0.5) / self.safety_episodes
             scored["safety_margin"] = (returns(policy.explore, uniform) - returns(policy.safe, uniform)).mean(1)
-        return scored
+        # A run has a record for every episode of every seed, and float32 halves what a published one takes.
+        return {name: values.astype(np.float32) for name, values in scored.items()}
