@@ -75,6 +75,10 @@ def _pictures(*plots: Callable[[], Figure | None]) -> list[Picture]:
         return [as_picture(figure) for plot in plots if (figure := plot()) is not None]
 
 
+def _for_any_screen(plot: Callable[[], Figure | None], narrow_plot: Callable[[], Figure | None]) -> list[Picture]:
+    return [attrs.evolve(own, on_phones=_pictures(narrow_plot)[0]) if own.is_wide else own for own in _pictures(plot)]
+
+
 def _first_page(contents: Contents, of_tracks: Sequence[list[Section]]) -> str:
     sections = [
         Section(paragraphs=list(filter(None, [contents.introduction]))),
@@ -91,9 +95,11 @@ def _track_sections(track: Track, boards: Sequence[Board]) -> list[Section]:
     drawn = [board.standings for board in matching(track.figure, boards)]
     compared = across([board.standings for board in boards]) if track.ranking else None
     if compared is None:
-        pictures = _pictures(lambda: overview.plot_environments(drawn))
+        pictures = _for_any_screen(
+            lambda: overview.plot_environments(drawn), lambda: overview.plot_environments(drawn, 1)
+        )
         return [Section(title=track.title, paragraphs=question, pictures=pictures, links=links)]
-    pictures = _pictures(lambda: overview.plot_scores(compared))
+    pictures = _for_any_screen(lambda: overview.plot_scores(compared), lambda: overview.plot_iqm(compared))
     by_board = environments_sheet(compared.columns, list(compared.scores))
     return [
         Section(title=track.title, paragraphs=question, sheets=[across_sheet(compared)], pictures=pictures),

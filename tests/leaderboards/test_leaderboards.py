@@ -99,6 +99,10 @@ def test_the_first_page_has_the_tracks_and_then_the_other_boards(root):
     assert leaderboard("build", root)[0] == 0
     ranking = (root / "site/index.html").read_text().partition("</table>")[0]
     assert "IQM" in ranking and "IQL + L2" in ranking and "naive" not in ranking
+    assert re.findall('<figure class="(.*)">', (root / "site/index.html").read_text()) == [
+        "wide not-on-phones",
+        "on-phones",
+    ]
     (root / "site.toml").write_text('[[tracks]]\ntitle = "All"\nboards = ["tinny"]')
     status, said = leaderboard("build", root)
     assert status and "site.toml: tracks: item 1: boards: there is no board 'tinny'. Did you mean 'tiny'?" in said
