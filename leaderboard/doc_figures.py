@@ -1,7 +1,7 @@
 """Draws the manual's figures from the published boards: python leaderboard/doc_figures.py"""
 
-from doc_tables import ROBOTS, ROOT
-from suite_tables import standings_of, suite
+from published import ROBOTS, ROOT, board
+from suite_tables import suite
 
 from corlbench.report.figures.curves import plot_returns
 from corlbench.report.figures.drawing import as_png, printed
@@ -9,9 +9,9 @@ from corlbench.report.figures.overview import plot_environments, plot_scores
 
 FIGURES = {
     "suite": lambda: plot_scores(suite()),
-    "dicorl": lambda: plot_environments(standings_of(*(f"dicorl-{robot}" for robot in ROBOTS.values()))),
-    "halfcheetah-quick": lambda: plot_returns(*standings_of("halfcheetah-quick")),
-    "speeds": lambda: plot_environments(standings_of("recommender-speeds", "reacher-speeds", "diabetes-speeds")),
+    "dicorl": lambda: plot_environments([board(f"dicorl-{robot.lower()}") for robot in ROBOTS]),
+    "halfcheetah-quick": lambda: plot_returns(board("halfcheetah-quick")),
+    "speeds": lambda: plot_environments([board(f"{task}-speeds") for task in ("recommender", "reacher", "diabetes")]),
 }
 
 if __name__ == "__main__":

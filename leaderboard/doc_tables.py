@@ -3,96 +3,131 @@
 A table stands between `<!-- table NAME -->` and `<!-- end -->`. A test fails when one differs from what this gives.
 """
 
-import functools
 import re
-from pathlib import Path
 
-import pandas as pd
+from published import ROBOTS, ROOT, board, with_margin
 from suite_tables import TABLES as SUITE_TABLES
 
-ROOT = Path(__file__).parents[1]
-SUBMISSIONS = ROOT / "leaderboard/submissions"
+from corlbench.report.analysis.comparison import ties_of
+
 PAGES = [
     ROOT / "leaderboard/README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "ratchet", "suite")),
+    *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite")),
 ]
-ROBOTS = {"HalfCheetah": "halfcheetah", "Hopper": "hopper", "Walker2d": "walker2d", "Ant": "ant"}
-TUNED = ["iql + ratchet", "eiql + replay", "iql + return-weighted", "iql + joint", "iql + replay", "bc + top-episodes"]
-UNTUNED = ["iql + replay", "td3bc + replay", "sac-n + replay", "edac + replay", "cql + replay"]
-UNTUNED += ["iql + naive", "iql + scratch", "iql + joint"]
+TUNED = ["iql + ratchet", "eiql + replay", "iql + replay", "iql + return-weighted"]
+TUNED += ["td3bc + replay", "bc + top-episodes", "iql + joint"]
+UNTUNED = ["iql + replay", "sac-n + replay", "edac + replay", "cql + replay", "iql + naive"]
 DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg"]
 
 
-@functools.cache
-def leaderboard(submission):
-    return pd.read_csv(SUBMISSIONS / submission / "leaderboard.csv", keep_default_na=False)
+def row_of(standings, names, setting=""):
+    """The row "algorithm + strategy" that has each word of the setting."""
+    named = (row for row in standings.ranked if f"{row.algorithm} + {row.strategy}" == names)
+    (row,) = (row for row in named if set(setting.split()) <= set(row.params.split()))
+    return row
 
 
-def cell(submission, row, metric="lst", setting="", decimals=0):
-    """The mean ± half of the interval, for the row "algorithm + strategy" that has the setting."""
-    board = leaderboard(submission)
-    named = board[board["algorithm"] + " + " + board["strategy"] == row]
-    found = named[[not setting or setting in params.split() for params in named["params"]]] if len(named) else named
-    if found.empty:
-        return ""
-    (line,) = found.to_dict("records")
-    mean, high = float(line[metric]), float(line[f"{metric}_high"])
-    return f"{mean:z,.{decimals}f} ± {high - mean:,.{decimals}f}".replace("-", "−")
+def cell(standings, names, metric=None, setting="", **form):
+    return with_margin(standings, row_of(standings, names, setting), metric, **form)
+
+
+def cell_among_rivals(standings, names):
+    """In bold if the row is the best, or ties with it."""
+    is_tied = ties_of(standings, standings.ranked)[standings.ranked.index(row_of(standings, names)), 0]
+    return f"**{cell(standings, names)}**" if is_tied else cell(standings, names)
 
 
 def code(row):
     return " + ".join(f"`{name}`" for name in row.split(" + "))
 
 
-def by_robot(rows, suffix):
-    lines = [[code(row), *(cell(f"dicorl-{robot}{suffix}", row) for robot in ROBOTS.values())] for row in rows]
-    return [["", *ROBOTS], *lines]
+def by_robot(rows, cell_of, suffix=""):
+    columns = [board(f"dicorl-{robot.lower()}{suffix}") for robot in ROBOTS]
+    return [["", *ROBOTS], *([code(row), *(cell_of(own, row) for own in columns)] for row in rows)]
 
 
-def by_setting(title, submission, algorithms, key, values):
+def good_only():
+    standings = board("halfcheetah-good-only")
+    rows = standings.ranked
+    return [[code(row.algorithm) for row in rows], [with_margin(standings, row) for row in rows]]
+
+
+def by_setting(title, name, algorithms, key, values):
     def line(algorithm):
-        return [code(algorithm), *(cell(submission, f"{algorithm} + replay", setting=f"{key}={v}") for v in values)]
+        return [code(algorithm), *(cell(board(name), f"{algorithm} + replay", setting=f"{key}={v}") for v in values)]
 
     return [[title, *values], *map(line, algorithms)]
 
 
-def by_strategy(submission, algorithms, strategies):
-    lines = [[code(own), *(cell(submission, f"{own} + {strategy}") for strategy in strategies)] for own in algorithms]
-    return [["", *map(code, strategies)], *lines]
+def by_strategy(name, algorithms, strategies):
+    def line(algorithm):
+        return [code(algorithm), *(cell(board(name), f"{algorithm} + {strategy}") for strategy in strategies)]
+
+    return [["", *map(code, strategies)], *map(line, algorithms)]
 
 
 def forgetting():
-    rows = ["iql + naive", "eiql + naive", "iql + replay", "eiql + replay"]
-    lines = [[code(row), cell("halfcheetah-quick", row), cell("halfcheetah-quick", row, "drop")] for row in rows]
+    standings, rows = board("halfcheetah-quick"), ["iql + naive", "eiql + naive", "iql + replay", "eiql + replay"]
+    lines = [[code(row), cell(standings, row), cell(standings, row, "drop")] for row in rows]
     return [["", "Final return", "Peak minus final"], *lines]
 
 
 def memory():
-    sizes = [1, 2, 5, 15]
-
-    def line(networks, submission):
-        settings = (f"budget.memory_trajectories={size}" for size in sizes)
-        return [f"{networks} value networks", *(cell(submission, "eiql + replay", setting=own) for own in settings)]
-
-    return [["Trajectories", *sizes], line(10, "dicorl-fig6-memory"), line(30, "dicorl-fig9-memory-30")]
-
-
-def shuffled():
-    return [["", "Final return"], *([code(row), cell("halfcheetah-shuffled", row)] for row in TUNED)]
+    sizes, larger = [1, 2, 5, 15], cell(board("dicorl-fig9-memory-30"), "eiql + replay")
+    settings = (f"budget.memory_trajectories={size}" for size in sizes)
+    return [
+        ["Trajectories", *sizes],
+        ["10 value networks", *(cell(board("dicorl-fig6-memory"), "eiql + replay", setting=own) for own in settings)],
+        ["30 value networks", larger, "", "", ""],
+    ]
 
 
-def by_speed(submission, metric, decimals):
+def by_speed(name, metric, decimals):
     def line(speed):
-        setting = f"stream.speed={speed}"
-        return [speed, *(cell(submission, f"{own} + naive", metric, setting, decimals) for own in DRIFT_METHODS)]
+        options = {"setting": f"stream.speed={speed}", "decimals": decimals}
+        return [speed, *(cell(board(name), f"{own} + naive", metric, **options) for own in DRIFT_METHODS)]
 
     return [["Speed", *map(code, DRIFT_METHODS)], *map(line, range(5))]
 
 
+def bases():
+    titles = {"fourier": "7 Fourier terms", "polynomial": "7 powers", "linear": "A line"}
+    settings = (f"forecaster.name={name}" for name in titles)
+    regrets = (cell(board("recommender-bases"), "pro-ols + naive", setting=own, decimals=3) for own in settings)
+    return [list(titles.values()), list(regrets)]
+
+
+def unsafe_periods():
+    def line(title, forecaster):
+        settings = (f"forecaster={forecaster} stream.speed={speed}" for speed in range(4))
+        shares = (cell(board("spin"), "spin + naive", "unsafe", own, decimals=1, factor=100) for own in settings)
+        return [title, *shares]
+
+    return [
+        ["Speed", *range(4)],
+        line("SPIN", "fourier"),
+        ["In the paper", 0, 4.7, 6.5, 6.6],
+        line("The same test with no forecast", "constant"),
+        ["In the paper", 0, 20, 15, 12],
+    ]
+
+
+def plasticity():
+    standings = board("cartpole-scrambled")
+
+    def line(row):
+        records = standings.records_of(row)
+        last = records[records["stage"] == row.facts.stages]
+        signs = f"{last['dormant_actor'].mean():.2f}", f"{last['rank_actor'].mean():.1f}"
+        return [code(row.strategy), with_margin(standings, row), *signs]
+
+    return [["", "`learning`", "Dormant share", "Effective rank"], *map(line, standings.ranked)]
+
+
 TABLES = {
-    "tuned": lambda: by_robot(TUNED, ""),
-    "untuned": lambda: by_robot(UNTUNED, "-table1"),
-    "shuffled": shuffled,
+    "good-only": good_only,
+    "tuned": lambda: by_robot(TUNED, cell_among_rivals),
+    "untuned": lambda: by_robot(UNTUNED, cell, "-protocol-1"),
     "forgetting": forgetting,
     "strategies": lambda: by_strategy(
         "dicorl-fig5-strategies", ["eiql"], ["replay", "ewc", "agem", "si", "rwalk", "naive"]
@@ -108,6 +143,9 @@ TABLES = {
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
+    "plasticity": plasticity,
+    "bases": bases,
+    "spin": unsafe_periods,
     **SUITE_TABLES,
 }
 

@@ -36,13 +36,13 @@ def pair(row, is_tuned):
 
 def settings_of(recipe):
     pairs = [pair(row, "tuning" in recipe) for row in recipe.get("rows", ())]
-    return {"engine.mode": "compiled"} | ({"algorithms": [], "pairs": pairs} if pairs else {})
+    rows = {"algorithms": [], "pairs": pairs} if pairs else {}
+    return {"engine.mode": "compiled"} | rows | recipe.get("set", {})
 
 
 def regenerate(submission, workers):
     scenario, recipe = RECIPES[submission]
-    # One folder for each scenario, so that a row that two recipes have is trained once.
-    folder, settings = Path("results", scenario), settings_of(recipe)
+    folder, settings = Path("results", submission), settings_of(recipe)
     if "tuning" in recipe:
         tuned = cb.tune(scenario, f"{folder}-tuning", set=settings, workers=workers, **recipe["tuning"])
         (ROOT / "trials").mkdir(exist_ok=True)

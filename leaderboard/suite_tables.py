@@ -1,14 +1,11 @@
 """The manual's tables of the core suite, for doc_tables.py."""
 
 import functools
-from pathlib import Path
 
-from corlbench.leaderboards.boards import boards_of
-from corlbench.leaderboards.submissions import read_submission
-from corlbench.plugin.registry import FOR_REPORTS, Registry
+from published import board, with_margin
+
 from corlbench.report.analysis.comparison import across
 
-SUBMISSIONS = Path(__file__).parent / "submissions"
 STREAMS = [
     "order",
     "tiers",
@@ -27,16 +24,9 @@ OURS, REFERENCES = ("ratchet", "forecast"), ("joint", "separate", "foresight")
 RATCHET = "iql + ratchet"
 
 
-def standings_of(*scenarios):
-    folders = {folder for name in scenarios for folder in SUBMISSIONS.glob(f"{name}*")}
-    boards = boards_of(list(map(read_submission, sorted(folders))), Registry(only=FOR_REPORTS, installed=False))
-    by_name = {board.name: board.standings for board in boards}
-    return [by_name[name] for name in scenarios]
-
-
 @functools.cache
 def suite():
-    return across(standings_of(*(f"core-{stream}" for stream in STREAMS)))
+    return across([board(f"core-{stream}") for stream in STREAMS])
 
 
 class Stream:
@@ -56,8 +46,7 @@ class Stream:
         return self._standings.interval(row, self._standings.ranking)[0]
 
     def cell(self, row):
-        mean, _, high = self._standings.interval(row, self._standings.ranking)
-        return f"{mean:z.0f} ± {high - mean:.0f}".replace("-", "−")
+        return with_margin(self._standings, row)
 
     def named(self, row):
         name = f"`{row.strategy}`" if row.algorithm == "iql" else f"`{row.algorithm}` + `{row.strategy}`"
@@ -81,6 +70,19 @@ def streams():
 
     headings = ["`core-`", "`naive`", "`joint`", "The filter", "The best that is not ours", "Which is"]
     return [headings, *(line(Stream(name)) for name in STREAMS)]
+
+
+def joint():
+    def line(own):
+        tuned = own.best(lambda row: row.strategy == "joint" and row.trials)
+        return [
+            own.heading,
+            own.cell(own.untuned("iql + joint")),
+            own.cell(tuned),
+            tuned.settings["inverse_temperature"],
+        ]
+
+    return [["`core-`", "`joint`", "Tuned", "Its `inverse_temperature`"], *(line(Stream(name)) for name in STREAMS[:3])]
 
 
 def ranking():
@@ -137,6 +139,7 @@ def forecasting():
 
 TABLES = {
     "suite-streams": streams,
+    "joint": joint,
     "suite-ranking": ranking,
     "rivals": against_rivals,
     "ablation": ablation,

@@ -141,3 +141,11 @@ def test_each_recipe_gives_the_rows_of_its_published_submission():
         else:
             assert {row.names for row in about.rows} == {row.names for row in rows}, name
         assert about.scenario["training"] == planned.file.training, name
+
+
+@pytest.mark.parametrize("robot", ["halfcheetah", "hopper", "walker2d", "ant"])
+def test_a_robots_scenario_has_the_tuned_rows_of_its_board(robot):
+    published = pd.read_csv(ROOT / f"leaderboard/boards/dicorl-{robot}.csv", keep_default_na=False)
+    rows = {combination.row.names for combination in load(f"dicorl-{robot}", Registry()).combinations}
+    assert len(rows) == 6
+    assert rows <= set(published[["algorithm", "strategy", "params"]].itertuples(index=False, name=None))

@@ -66,7 +66,8 @@ def _in_parallel(makers: Sequence[Callable[[], list[Section]]]) -> list[list[Sec
     """Drawing is most of a build, so many pages get all the cores."""
     if (workers := min(loky.cpu_count(), len(makers) // _PAGES_PER_WORKER)) < 2:
         return [make() for make in makers]
-    with loky.ProcessPoolExecutor(workers) as pool:
+    # By default loky warns of a leak once a worker has grown by 300 MB, which one large board does.
+    with loky.ProcessPoolExecutor(workers, env={"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}) as pool:
         return [page.result() for page in [pool.submit(make) for make in makers]]
 
 

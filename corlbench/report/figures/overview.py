@@ -24,7 +24,7 @@ from corlbench.report.figures.drawing import (
     wrapped,
 )
 from corlbench.report.figures.sweeps import draw_sweep, swept_number
-from corlbench.report.figures.tasks import draw_final_tasks
+from corlbench.report.figures.tasks import draw_tasks
 
 _MAX_PANELS, _MAX_METHODS = 16, 7
 
@@ -61,7 +61,7 @@ def plot_environments(all_standings: Sequence[Standings], most_columns: int = 4)
         if key:
             draw_sweep(axes, standings, own_pens, key)
         else:
-            (draw_final_tasks if standings.ranked[0].facts.stage_tasks else draw_curves)(axes, standings, own_pens)
+            (draw_tasks if standings.ranked[0].facts.stage_tasks else draw_curves)(axes, standings, own_pens)
         axes.set_title(name)
     return add_legend(figure)
 

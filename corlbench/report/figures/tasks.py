@@ -42,18 +42,28 @@ def plot_task_curves(standings: Standings) -> Figure:
     return add_legend(figure)
 
 
+def draw_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) -> None:
+    """In one panel. So many tasks that they get no panel each are there to test learning, not remembering."""
+    is_many = len(set(standings.ranked[0].facts.stage_tasks)) > _MAX_TASKS
+    (_draw_own_tasks if is_many else _draw_final_tasks)(axes, standings, pens)
+
+
 def _plot_own_tasks(standings: Standings) -> Figure:
     """For more tasks than can have a panel each."""
-    column, quantity = _quantity(standings)
     figure, (axes,) = panels(f"{standings.run.about.name}: each stage's own task. {over_seeds(standings.run.cells)}")
-    for row, pen in _pens(standings).items():
-        scored = matrix(standings.records_of(row))
-        _curve(axes, pen, scored[scored["task"] == np.array(["", *row.facts.stage_tasks])[scored["stage"]]], column)
-    axes.set(xlabel="Stages completed", ylabel=quantity)
+    _draw_own_tasks(axes, standings, _pens(standings))
     return add_legend(figure)
 
 
-def draw_final_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) -> None:
+def _draw_own_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) -> None:
+    column, quantity = _quantity(standings)
+    for row, pen in pens.items():
+        scored = matrix(standings.records_of(row))
+        _curve(axes, pen, scored[scored["task"] == np.array(["", *row.facts.stage_tasks])[scored["stage"]]], column)
+    axes.set(xlabel="Stages completed", ylabel=f"{quantity} on the latest task")
+
+
+def _draw_final_tasks(axes: Axes, standings: Standings, pens: Mapping[Row, Pen]) -> None:
     """Each task after the last stage."""
     column, quantity = _quantity(standings)
     for row, pen in pens.items():
