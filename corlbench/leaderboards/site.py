@@ -16,7 +16,7 @@ from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.document import PLOTS
 from corlbench.report.figures import overview
-from corlbench.report.figures.drawing import as_picture, printed
+from corlbench.report.figures.drawing import IN_ONE_COLUMN, as_picture, printed
 from corlbench.report.figures.picture import Picture
 from corlbench.report.markup import Link, Section, to_html
 from corlbench.report.sheets import Entry, Sheet, board_sheets
@@ -26,6 +26,7 @@ from corlbench.results.table_files import as_csv
 from corlbench.util.ownership import OwnedFolder
 from corlbench.util.settings import format_settings
 
+_Plot = Callable[[], Figure | None]
 _PAGES_PER_WORKER = 6
 _SUBMITTING = (
     "Run a board's scenario with your method, and leave its stream, budget and [training] as they are: only then does "
@@ -71,13 +72,15 @@ def _in_parallel(makers: Sequence[Callable[[], list[Section]]]) -> list[list[Sec
         return [page.result() for page in [pool.submit(make) for make in makers]]
 
 
-def _pictures(*plots: Callable[[], Figure | None]) -> list[Picture]:
+def _pictures(plot: _Plot, narrow_plot: _Plot | None = None) -> list[Picture]:
+    """No picture or one. For phones, a wide one is drawn again in one column, or gives way to `narrow_plot`."""
     with printed():
-        return [as_picture(figure) for plot in plots if (figure := plot()) is not None]
-
-
-def _for_any_screen(plot: Callable[[], Figure | None], narrow_plot: Callable[[], Figure | None]) -> list[Picture]:
-    return [attrs.evolve(own, on_phones=_pictures(narrow_plot)[0]) if own.is_wide else own for own in _pictures(plot)]
+        if (figure := plot()) is None:
+            return []
+        picture = as_picture(figure)
+        with IN_ONE_COLUMN.set(True):
+            narrow = (narrow_plot or plot)() if picture.is_wide else None
+        return [attrs.evolve(picture, on_phones=narrow and as_picture(narrow))]
 
 
 def _first_page(contents: Contents, of_tracks: Sequence[list[Section]]) -> str:
@@ -96,11 +99,9 @@ def _track_sections(track: Track, boards: Sequence[Board]) -> list[Section]:
     drawn = [board.standings for board in matching(track.figure, boards)]
     compared = across([board.standings for board in boards]) if track.ranking else None
     if compared is None:
-        pictures = _for_any_screen(
-            lambda: overview.plot_environments(drawn), lambda: overview.plot_environments(drawn, 1)
-        )
+        pictures = _pictures(lambda: overview.plot_environments(drawn))
         return [Section(title=track.title, paragraphs=question, pictures=pictures, links=links)]
-    pictures = _for_any_screen(lambda: overview.plot_scores(compared), lambda: overview.plot_iqm(compared))
+    pictures = _pictures(lambda: overview.plot_scores(compared), lambda: overview.plot_iqm(compared))
     by_board = environments_sheet(compared.columns, list(compared.scores))
     return [
         Section(title=track.title, paragraphs=question, sheets=[across_sheet(compared)], pictures=pictures),
@@ -119,7 +120,7 @@ def _description(board: Board) -> str:
 
 def _board_sections(board: Board) -> list[Section]:
     standings = board.standings
-    pictures = _pictures(*(functools.partial(plot, standings) for plot in PLOTS.values()))
+    pictures = [own for plot in PLOTS.values() for own in _pictures(functools.partial(plot, standings))]
     tables, points = board_sheets(standings), columns_of([standings])
     if len(points) > 1:  # a sweep opens on one table of all its points
         summary = attrs.evolve(environments_sheet(points), title=board.name)

@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import shutil
@@ -106,6 +107,16 @@ def test_the_first_page_has_the_tracks_and_then_the_other_boards(root):
     (root / "site.toml").write_text('[[tracks]]\ntitle = "All"\nboards = ["tinny"]')
     status, said = leaderboard("build", root)
     assert status and "site.toml: tracks: item 1: boards: there is no board 'tinny'. Did you mean 'tiny'?" in said
+
+
+def test_a_figure_of_several_panels_fits_one_column_on_phones(published, tmp_path):
+    cb.run(published / "tiny.toml", tmp_path / "out", set={"evaluation.probe_stage": 1}, workers=1)
+    assert leaderboard("add", tmp_path / "out", tmp_path)[0] == leaderboard("build", tmp_path)[0] == 0
+    page = (tmp_path / "site/tiny.html").read_text()
+    drawn = dict(re.findall(r'<figure class="(.*)">\n.*base64,(.*?)"', page))
+    for kind, points in {"wide not-on-phones": 486, "on-phones": 234}.items():
+        svg = base64.b64decode(drawn[kind]).decode()
+        assert f'width="{points}pt"' in svg and "V on the probed data" in svg
 
 
 def test_scores_are_not_stored_and_come_back_to_the_last_bit(published, tmp_path):

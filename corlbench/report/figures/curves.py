@@ -12,7 +12,17 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import MAX_CURVES, PAGE, Pen, add_legend, line, over_seeds, panels, pens_by_row
+from corlbench.report.figures.drawing import (
+    IN_ONE_COLUMN,
+    MAX_CURVES,
+    PAGE,
+    Pen,
+    add_legend,
+    line,
+    over_seeds,
+    panels,
+    pens_by_row,
+)
 from corlbench.report.figures.tasks import plot_task_curves
 from corlbench.results.rows import Row
 from corlbench.util.settings import format_settings
@@ -40,7 +50,7 @@ def plot_returns(standings: Standings) -> Figure | None:
     if len(set(named.values())) > MAX_CURVES or len(by_stream) > _MAX_STREAMS:
         caption += " The first rows only."
     figure, all_axes = panels(caption, len(shown), most_columns=3)
-    if len(set(named.values())) > _MOST_IN_A_COLUMN and len(shown) == 1:
+    if len(set(named.values())) > _MOST_IN_A_COLUMN and len(shown) == 1 and not IN_ONE_COLUMN.get():
         figure.set_size_inches(PAGE, 2.8)
     for axes, (stream, column) in zip(all_axes, shown, strict=True):
         draw_curves(

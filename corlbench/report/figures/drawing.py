@@ -9,6 +9,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -29,6 +30,8 @@ from corlbench.results.table_files import ROW
 MAX_CURVES = 20
 COLUMN, PAGE = 3.25, 6.75
 """The widths of a paper's column and of its text, in inches."""
+IN_ONE_COLUMN = ContextVar("in_one_column", default=False)
+"""While it is set, panels go below one another, as on a phone."""
 _LETTERS_PER_INCH, _LINE_HEIGHT = 16, 0.135
 _MARKERS, _DASHES = "osD^vPX*<>", ("-", "--", ":", "-.")
 _TINTS = (0, 0.4, -0.45, 0.6, -0.7)
@@ -85,7 +88,7 @@ def pens_by_row(named: Mapping[Row, Label], shown: Iterable[Label] | None = None
 
 def panels(caption: str, count: int = 1, most_columns: int = 1, height: float = 1.9) -> tuple[Figure, Sequence[Axes]]:
     """One column of panels fits a paper's column, and several fit its text. `height` is of a line of them."""
-    lines = math.ceil(count / most_columns)
+    lines = count if IN_ONE_COLUMN.get() else math.ceil(count / most_columns)
     columns = math.ceil(count / lines)
     figure = Figure(figsize=(COLUMN if columns == 1 else PAGE, 0.3 + height * lines), layout="constrained")
     figure.set_label(caption)

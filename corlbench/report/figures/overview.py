@@ -41,7 +41,7 @@ def plot_cost(standings: Standings) -> Figure | None:
     return add_legend(figure)
 
 
-def plot_environments(all_standings: Sequence[Standings], most_columns: int = 4) -> Figure | None:
+def plot_environments(all_standings: Sequence[Standings]) -> Figure | None:
     """A panel for each scenario, with its sweep, its tasks or its returns."""
     if not (shown := [standings for standings in all_standings if standings.ranked][:_MAX_PANELS]):
         return None
@@ -54,7 +54,7 @@ def plot_environments(all_standings: Sequence[Standings], most_columns: int = 4)
     caption = f"A panel for each scenario. {over_seeds(pd.concat([own.run.cells for own in shown]))}"
     if len(methods) > _MAX_METHODS:
         caption += f" The {_MAX_METHODS} methods that rank best."
-    figure, all_axes = panels(caption, len(shown), most_columns, height=1.5)
+    figure, all_axes = panels(caption, len(shown), most_columns=4, height=1.5)
     names = brief_names([standings.run.about.name for standings in shown])
     for axes, standings, key, own, name in zip(all_axes, shown, keys, named, names, strict=True):
         own_pens = pens_by_row(own, methods[:_MAX_METHODS])

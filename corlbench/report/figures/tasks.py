@@ -12,7 +12,17 @@ from matplotlib.ticker import MaxNLocator
 from corlbench.report.analysis.intervals import margin
 from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings, matrix
-from corlbench.report.figures.drawing import PAGE, Pen, add_legend, line, over_seeds, panels, pens_by_row, wrapped
+from corlbench.report.figures.drawing import (
+    IN_ONE_COLUMN,
+    PAGE,
+    Pen,
+    add_legend,
+    line,
+    over_seeds,
+    panels,
+    pens_by_row,
+    wrapped,
+)
 from corlbench.results.rows import Row
 
 _MAX_TASKS, _MAX_MAPS, _MAX_NUMBERED = 20, 12, 10
@@ -108,7 +118,8 @@ def plot_matrix(standings: Standings) -> Figure | None:
                 text, ink = f"{value:.{1 if high - low < 10 else 0}f}", "w" if value < (low + high) / 2 else "k"
                 axes.text(task, stage, text.removeprefix("0") or "0", ha="center", va="center", size=5, color=ink)
     all_axes[0].set_ylabel("Stages completed")
-    figure.colorbar(image, ax=all_axes, label=quantity, shrink=0.6, aspect=30)
+    beside = all_axes[:1] if IN_ONE_COLUMN.get() else all_axes
+    figure.colorbar(image, ax=beside, label=quantity, shrink=0.6, aspect=30)
     return figure
 
 
