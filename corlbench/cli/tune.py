@@ -26,6 +26,9 @@ def tune(
     finalists: Annotated[
         int, typer.Option(min=0, metavar="N", help="The best trials, which meet the untuned row again on fresh seeds.")
     ] = 3,
+    fresh_seeds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For each finalist. [default: twice --seeds]")
+    ] = None,
     algorithms: options.Algorithms = None,
     strategies: options.Strategies = None,
     assignments: options.Assignments = None,
@@ -47,6 +50,7 @@ def tune(
             trials=trials,
             seeds=seeds,
             finalists=finalists,
+            fresh_seeds=fresh_seeds,
             algorithms=algorithms or (),
             strategies=strategies or (),
             set=dict(map(parse_assignment, assignments or ())),

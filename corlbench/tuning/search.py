@@ -48,6 +48,7 @@ def tune(
     trials: int = 20,
     seeds: int = 3,
     finalists: int = 3,
+    fresh_seeds: int | None = None,
     algorithms: api.Choices = (),
     strategies: api.Choices = (),
     set: Mapping[str, Any] | None = None,
@@ -60,18 +61,19 @@ def tune(
     """Tune every row of a scenario. `out` is a folder for the trials and tuned.toml, or a .toml file's own name.
 
     A trial's score is its mean over the scenario and those in `also`, whose own rows are ignored. That many
-    `finalists` and the row as it stands are then run on fresh seeds, which alone decide.
+    `finalists` and the row as it stands are then run on `fresh_seeds`, which alone decide: by default twice `seeds`.
     """
     require_extra("optuna", "tune")
-    if min(trials, seeds, finalists + 1) < 1:
-        raise InputError("trials and seeds must each be at least 1, and finalists at least 0")
+    fresh_seeds = _FRESH_SEEDS_PER_SEED * seeds if fresh_seeds is None else fresh_seeds
+    if min(trials, seeds, fresh_seeds, finalists + 1) < 1:
+        raise InputError("trials, seeds and fresh seeds must each be at least 1, and finalists at least 0")
     runner, registry = api.choose_runner(workers, slurm), Registry(plugins)
     device = api.device_for(device, remote=slurm is not False)
     base = load(scenario, registry, algorithms=algorithms, strategies=strategies, settings=set)
     shared = {key: v for key, v in (set or {}).items() if key.partition(".")[0] in setting_names(ScenarioFile)}
     tasks = [base, *(load(other, registry, settings=shared) for other in also)]
     output = Output(Path(out or Path("results", f"{base.file.name}-tuning")).expanduser(), tasks)
-    search = _Search(tasks, registry, seeds, stops_early=_pays_for_each_seed(Plan(base, device)))
+    search = _Search(tasks, registry, seeds, fresh_seeds, stops_early=_pays_for_each_seed(Plan(base, device)))
 
     with progress_bars(progress) as report:
 
@@ -110,12 +112,14 @@ def _pays_for_each_seed(plan: Plan) -> bool:
 class _Search:
     """A study for each row of the first scenario, scored on all of them."""
 
-    def __init__(self, tasks: list[Scenario], registry: Registry, seeds: int, stops_early: bool) -> None:
+    def __init__(
+        self, tasks: list[Scenario], registry: Registry, seeds: int, fresh_seeds: int, stops_early: bool
+    ) -> None:
         self._tasks, self._registry, self._stops_early = tasks, registry, stops_early and seeds > 1
         reported = {seed for task in tasks for seed in task.file.seed_list}
         unused = (seed for seed in itertools.count(FIRST_SEED) if seed not in reported)
         self.seeds = list(itertools.islice(unused, seeds))
-        self.fresh_seeds = list(itertools.islice(unused, _FRESH_SEEDS_PER_SEED * seeds))
+        self.fresh_seeds = list(itertools.islice(unused, fresh_seeds))
         ranking = (name for name, metric in tasks[0].metrics.items() if metric.ranks and metric.reference is None)
         self.metric = next(ranking, "lst")
         # A sweep of the stream or the budget repeats each row, and one study serves all its copies.

@@ -94,6 +94,16 @@ def test_each_row_gets_the_same_trials_on_other_seeds_and_the_output_runs(tmp_pa
     assert set(results.scores["seed"]) == {0, 1_000_000}
 
 
+def test_more_fresh_seeds_train_only_the_finalists_again(tmp_path):
+    cb.tune(SCENARIO, tmp_path, trials=6, seeds=1, finalists=2, algorithms=["dial"], **OPTIONS)
+    TRAINED.clear()
+    cb.tune(SCENARIO, tmp_path, trials=6, seeds=1, finalists=2, fresh_seeds=5, algorithms=["dial"], **OPTIONS)
+    assert len({x for x, _ in TRAINED}) == 3
+    assert {seed for _, seeds in TRAINED for seed in seeds} == {1_000_004, 1_000_005, 1_000_006}
+    with pytest.raises(cb.InputError, match="fresh seeds must each be at least 1"):
+        cb.tune(SCENARIO, tmp_path, fresh_seeds=0, **OPTIONS)
+
+
 def test_the_first_trials_cover_every_range_evenly_and_alike_for_each_row():
     space = {"learning_rate": {"low": 1e-7, "high": 1, "log": True}, "batch_size": {"low": 10, "high": 150}}
     rows = [{"name": name, "tune": space | {"discount": [0.9, 0.99]}} for name in ("iql", "awac")]
