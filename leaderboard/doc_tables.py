@@ -72,16 +72,6 @@ def forgetting():
     return [["", "Final return", "Peak minus final"], *lines]
 
 
-def memory():
-    sizes, larger = [1, 2, 5, 15], cell(board("dicorl-fig9-memory-30"), "eiql + replay")
-    settings = (f"budget.memory_trajectories={size}" for size in sizes)
-    return [
-        ["Trajectories", *sizes],
-        ["10 value networks", *(cell(board("dicorl-fig6-memory"), "eiql + replay", setting=own) for own in settings)],
-        ["30 value networks", larger, "", "", ""],
-    ]
-
-
 def by_speed(name, metric, decimals):
     def line(speed):
         options = {"setting": f"stream.speed={speed}", "decimals": decimals}
@@ -132,10 +122,12 @@ TABLES = {
     "strategies": lambda: by_strategy(
         "dicorl-fig5-strategies", ["eiql"], ["replay", "ewc", "agem", "si", "rwalk", "naive"]
     ),
-    "memory": memory,
+    "memory": lambda: by_setting(
+        "Trajectories", "dicorl-fig6-memory", ["eiql"], "budget.memory_trajectories", [1, 2, 5, 15]
+    ),
     "scratch": lambda: by_strategy("dicorl-fig7-scratch", ["eiql", "iql"], ["replay", "scratch+replay"]),
     "ensemble": lambda: by_setting(
-        "Value networks", "dicorl-fig8-ensemble", ["eiql"], "value_networks", [1, 3, 10, 30]
+        "Value networks", "dicorl-fig8-ensemble", ["eiql"], "value_networks", [1, 3, 10, 30, 100]
     ),
     "expectile": lambda: by_setting(
         "Expectile", "dicorl-fig10-expectile", ["eiql", "iql"], "expectile", [0.7, 0.9, 0.99, 0.999]

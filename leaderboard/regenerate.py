@@ -17,12 +17,24 @@ from corlbench.results.table_files import as_csv
 ROOT = Path(__file__).parent
 BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
 SCENARIOS = Registry(only=["streams"], installed=False).all("scenario")
-RECIPES = {
-    f"{name}-{recipe['part']}" if "part" in recipe else name: (name, recipe)
+
+
+def submissions_of(scenario, recipe):
+    """Each one's name, with its scenario and its own recipe."""
+    name = f"{scenario}-{recipe['part']}" if "part" in recipe else scenario
+    if "speeds" not in recipe:
+        yield name, (scenario, recipe)
+    for speed in recipe.get("speeds", ()):
+        yield f"{name}-{speed}", (scenario, recipe | {"set": recipe.get("set", {}) | {"stream.sweep.speed": [speed]}})
+
+
+RECIPES = dict(
+    submission
     for recipe in BOOK["recipes"]
     for pattern in recipe["scenarios"]
-    for name in fnmatch.filter(SCENARIOS, pattern)
-}
+    for scenario in fnmatch.filter(SCENARIOS, pattern)
+    for submission in submissions_of(scenario, recipe)
+)
 
 
 def pair(row, is_tuned):
@@ -30,7 +42,7 @@ def pair(row, is_tuned):
     entries = dict(zip(("algorithm", "strategy"), row.split(), strict=True)) if isinstance(row, str) else row
     tables = {kind: {"name": entry} if isinstance(entry, str) else entry for kind, entry in entries.items()}
     if is_tuned and (ranges := BOOK["ranges"].get(tables["algorithm"]["name"])):
-        tables["algorithm"] = tables["algorithm"] | {"tune": ranges}
+        tables["algorithm"] = {"tune": ranges} | tables["algorithm"]
     return tables
 
 
