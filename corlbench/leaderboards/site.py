@@ -4,6 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 import loky
@@ -151,9 +152,20 @@ def _settings(standings: Standings) -> Mapping[str, str]:
 def _all_settings(row: Row) -> dict[str, object]:
     """With the defaults."""
     identity = row.facts.identity
-    settings = dict(identity["algorithm"]["settings"])
+    settings = _flat_settings(identity["algorithm"])
     for name, strategy in zip(row.strategy.split("+"), identity["strategies"], strict=False):
-        settings |= {f"{name}.{key}": value for key, value in strategy["settings"].items()}
+        settings |= _flat_settings(strategy, f"{name}.")
+    return settings
+
+
+def _flat_settings(plugin: Mapping[str, Any], prefix: str = "") -> dict[str, object]:
+    """A setting that is itself a plugin, such as a forecaster, gives its class and then its own settings."""
+    settings: dict[str, object] = {}
+    for key, value in plugin["settings"].items():
+        if isinstance(value, Mapping) and {"class", "settings"} <= value.keys():
+            settings |= {prefix + key: value["class"]} | _flat_settings(value, f"{prefix}{key}.")
+        else:
+            settings[prefix + key] = value
     return settings
 
 

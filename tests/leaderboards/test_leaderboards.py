@@ -2,6 +2,7 @@ import base64
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,15 @@ def test_the_first_page_has_the_tracks_and_then_the_other_boards(root):
     (root / "site.toml").write_text('[[tracks]]\ntitle = "All"\nboards = ["tinny"]')
     status, said = leaderboard("build", root)
     assert status and "site.toml: tracks: item 1: boards: there is no board 'tinny'. Did you mean 'tiny'?" in said
+
+
+def test_panels_with_few_methods_each_show_them_all_and_forecasters_read_as_settings(tmp_path):
+    for name in ("recommender-speeds-4", "recommender-bases", "spin"):
+        shutil.copytree(Path(__file__).parents[2] / "leaderboard/submissions" / name, tmp_path / "submissions" / name)
+    assert leaderboard("build", tmp_path)[0] == 0
+    figure = base64.b64decode(re.search('base64,(.*?)"', (tmp_path / "site/index.html").read_text())[1]).decode()
+    assert len(set(re.findall(r">((?:Pro-|ONPG|FTRL|SPIN)[^<]*)<", figure))) >= 9
+    assert "forecaster=Fourier forecaster.terms=7" in (tmp_path / "site/recommender-bases.html").read_text()
 
 
 def test_a_figure_of_several_panels_fits_one_column_on_phones(published, tmp_path):

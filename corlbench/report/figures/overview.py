@@ -14,6 +14,7 @@ from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.curves import draw_curves
 from corlbench.report.figures.drawing import (
     COLUMN,
+    MAX_CURVES,
     PAGE,
     add_legend,
     line,
@@ -52,12 +53,14 @@ def plot_environments(all_standings: Sequence[Standings]) -> Figure | None:
     ]
     methods = by_mean_place([list(own.values()) for own in named])
     caption = f"A panel for each scenario. {over_seeds(pd.concat([own.run.cells for own in shown]))}"
-    if len(methods) > _MAX_METHODS:
-        caption += f" The {_MAX_METHODS} methods that rank best."
+    is_crowded = any(len(set(own.values())) > _MAX_METHODS for own in named)
+    most = _MAX_METHODS if is_crowded else MAX_CURVES
+    if len(methods) > most:
+        caption += f" The {most} methods that rank best."
     figure, all_axes = panels(caption, len(shown), most_columns=4, height=1.5)
     names = brief_names([standings.run.about.name for standings in shown])
     for axes, standings, key, own, name in zip(all_axes, shown, keys, named, names, strict=True):
-        own_pens = pens_by_row(own, methods[:_MAX_METHODS])
+        own_pens = pens_by_row(own, methods[:most])
         if key:
             draw_sweep(axes, standings, own_pens, key)
         else:
