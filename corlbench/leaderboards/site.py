@@ -81,7 +81,7 @@ def _pictures(plot: _Plot, narrow_plot: _Plot | None = None) -> list[Picture]:
         picture = as_picture(figure)
         with IN_ONE_COLUMN.set(True):
             narrow = (narrow_plot or plot)() if picture.is_wide else None
-        return [attrs.evolve(picture, on_phones=narrow and as_picture(narrow))]
+        return [attrs.evolve(picture, on_phones=None if narrow is None else as_picture(narrow))]
 
 
 def _first_page(contents: Contents, of_tracks: Sequence[list[Section]]) -> str:
