@@ -46,6 +46,8 @@ class Algorithm(Method):
     """Of the environment, while it collects its own data."""
     warm_up: int = attrs.field(default=100, validator=between(0))
     """The steps that it collects before its very first update. In an online stage it takes them at random."""
+    buffer_steps: int | None = attrs.field(default=None, validator=positive)
+    """The most of its own steps that it keeps. None means all that the memory budget allows."""
     pretrains: bool = True
     """Whether it trains on the datasets of a stream that also has online stages."""
 
@@ -122,6 +124,7 @@ class OnPolicyAlgorithm(Algorithm):
     epochs: int = attrs.field(default=10, validator=positive)
     updates_per_step: float = attrs.field(default=1.0, init=False)
     warm_up: int = attrs.field(default=0, init=False)
+    buffer_steps: int | None = attrs.field(default=None, init=False)
     pretrains: bool = attrs.field(default=False, init=False)
 
     def annotate(self, nets: Nets, rollout: Batch, is_last: Tensor) -> Mapping[str, Tensor]:

@@ -38,6 +38,8 @@ class Plan:
         stated = {} if "all_data" in needs else {key: limit for key, limit in limits.items() if limit is not None}
         remembered: dict[str, Any] = {key: limit // 2 if "memory" in needs else 0 for key, limit in stated.items()}
         room = [(stated[key] - remembered[key]) * (horizon if key == "memory_trajectories" else 1) for key in stated]
+        if algorithm.buffer_steps and "all_data" not in needs:
+            room.append(algorithm.buffer_steps)
         capacity, memory = min([steps, *room]), attrs.evolve(budget, **remembered)
         if not algorithm.on_policy:
             return cls(capacity, memory, horizon if spec.on_policy else _ROUND, None, algorithm.updates_per_step, steps)

@@ -148,6 +148,34 @@ def test_the_budget_binds_the_buffer_and_the_memory_together(row):
     assert 10 < max(held) <= 20
 
 
+@pytest.mark.parametrize("stream", ["online", "drift"])
+def test_a_short_buffer_keeps_the_latest_steps(stream):
+    def rows(memory, **settings):
+        job = job_of("sac", "naive", stream, memory, warm_up=1000, **settings)
+        return buffered(trained(job, (0,), "plain")).observation
+
+    everything = rows(1000)
+    torch.testing.assert_close(rows(1000, buffer_steps=12), everything[-12:])
+    torch.testing.assert_close(rows(12, buffer_steps=1000), everything[-12:])
+
+
+def test_joint_takes_no_notice_of_a_short_buffer():
+    def held(**settings):
+        job = job_of("sac", "joint", "online", warm_up=1000, **settings)
+        return trained(job, (0,), "plain").measurements(None)["memory_transitions"][0]
+
+    assert held(buffer_steps=12) == held() > 180
+
+
+@pytest.mark.parametrize("nats", [0.5, 1.2])
+def test_the_temperature_holds_the_entropy_at_its_target(nats):
+    stream = {"kind": "drift", "env": "recommender", "speed": 0, "episodes": 150}
+    job = job_of("sac", "naive", stream, 1000, learning_rate=0.03, updates_per_step=4, target_entropy=nats)
+    learner = trained(job, (0,), "plain")
+    seen = torch.from_numpy(learner._scaler.observations(np.ones((1, 1))))
+    assert learner._executor.nets(0).actor(seen).entropy.item() == pytest.approx(nats, abs=0.15)
+
+
 def test_each_seed_gets_the_updates_that_its_own_steps_have_earned():
     learner = trained(job_of("sac", "naive", "drift", 1000, updates_per_step=0.5))
     steps = learner.measurements(None)["memory_transitions"]

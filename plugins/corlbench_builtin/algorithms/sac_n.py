@@ -14,6 +14,8 @@ class SACN(ActorCritic):
     critics: int = attrs.field(default=10, validator=cb.between(2))
     actor_learning_rate: float | None = attrs.field(default=None, validator=cb.positive)
     """Also the temperature's. None means `learning_rate`."""
+    target_entropy: float | None = None
+    """In nats. None means −1 for each number in an action, or a tenth of the most that a choice can have."""
 
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
         actor = cb.CategoricalActor if spec.discrete else cb.SquashedActor
@@ -52,4 +54,5 @@ class SACN(ActorCritic):
         action, log_prob = policy.sample(batch.noise["action"])
         log_temperature = nets.log_temperature()
         policy_loss = log_temperature.detach().exp() * log_prob - self.actor_q(nets.critic(batch.observation, action))
-        return policy_loss - log_temperature * (log_prob.detach() + policy.target_entropy)
+        target = policy.target_entropy if self.target_entropy is None else self.target_entropy
+        return policy_loss - log_temperature * (log_prob.detach() + target)
