@@ -34,7 +34,7 @@ class _Affine:
 
 @attrs.frozen(eq=False)
 class _LayerCall:
-    """A linear layer as it was called, with its input and output laid out [..., rows, features]."""
+    """A linear layer as it was called, with its input laid out [..., rows, features]."""
 
     name: str
     inputs: Tensor
@@ -63,6 +63,8 @@ class Rescaling:
             maps.append(self._old_from_new(self._old.action, self._new.action, role, in_training))
         generator = torch.Generator().manual_seed(0)
         inputs = [self._where_old_data_lay(old_from_new, generator) for old_from_new in maps]
+        if role == "critic" and self._new.spec.discrete:
+            inputs[1] = nn.functional.one_hot(inputs[1].argmax(1), inputs[1].shape[1]).float()
         probe = [values[:_PROBE_ROWS] for values in inputs]
         try:
             output, calls = _traced(network, weights, probe)
@@ -85,7 +87,7 @@ class Rescaling:
             if weight is not None and bias is not None:
                 for old_from_new, values in zip(maps, probe, strict=True):
                     _absorb_input(weight, bias, call.inputs, values, old_from_new)
-                if role != "actor" and torch.isin(call.outputs[call.outputs != 0], _numbers(output)).any():
+                if role != "actor" and _is_head(call, output):
                     weight.mul_(self._value.gain)
                     bias.copy_(self._value(bias))
         if error_on(probe)(rewritten) < _TOLERANCE**2:
@@ -125,16 +127,29 @@ def _traced(network: Network, weights: Tensor, inputs: list[Tensor]) -> tuple[An
     calls: dict[nn.Module, _LayerCall] = {}
 
     def note(layer: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> None:
-        read, made = (arguments[0].mT, output.mT) if isinstance(layer, Dense) else (arguments[0], output)
-        calls.setdefault(layer, _LayerCall(names[layer], read, made))
+        read = arguments[0].mT if isinstance(layer, Dense) else arguments[0]
+        calls.setdefault(layer, _LayerCall(names[layer], read.detach(), output))
 
     hooks = [layer.register_forward_hook(note) for layer in names if isinstance(layer, Dense | nn.Linear)]
     try:
-        with torch.no_grad():
-            return network(weights, *inputs), list(calls.values())
+        with torch.enable_grad():
+            return network(weights.detach().requires_grad_(), *inputs), list(calls.values())
     finally:
         for hook in hooks:
             hook.remove()
+
+
+def _is_head(call: _LayerCall, output: Any) -> bool:
+    """Whether the network passes on some of this layer's numbers as they are, and makes no other use of them.
+
+    Looking for equal numbers will not do: among those of a large ensemble's hidden layers, some match by chance.
+    """
+    with torch.enable_grad():
+        total = _numbers(output).sum()
+    if not (total.requires_grad and call.outputs.requires_grad):
+        return False
+    (slopes,) = torch.autograd.grad(total, call.outputs, retain_graph=True, materialize_grads=True)
+    return slopes[slopes != 0].unique().tolist() == [1]
 
 
 def _absorb_input(weight: Tensor, bias: Tensor, read: Tensor, given: Tensor, old_from_new: _Affine) -> None:

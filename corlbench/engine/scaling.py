@@ -100,22 +100,22 @@ class Scaler:
         for name in ("observation_mean", "observation_std"):
             if isinstance(value := getattr(stated, name), tuple) and len(value) != self._readings:
                 raise InputError(f"scaling.{name} has {len(value)} numbers, but observations have {self._readings}")
-        self._spec, self._stated, self._reward_centre = spec, stated, reward_centre
+        self.spec, self._stated, self._reward_centre = spec, stated, reward_centre
         self._settle({}, terminates=spec.online)  # play that is still to come may end an episode
 
     def covering(self, stage: Episodes) -> Self:
         """The scaler for this stage and all before it."""
         known, rewards = self._ranges, stage.rewards[:, None]
         observations = usual_range(stage.observations.reshape(len(stage.observations), -1)[:, : self._readings])
-        slack = _TASK_SLACK if self._spec.tasks else _USUAL_SLACK
+        slack = _TASK_SLACK if self.spec.tasks else _USUAL_SLACK
         paid = usual_range(rewards).clip(rewards.min(), rewards.max())
-        if self._spec.online:
+        if self.spec.online:
             observations, paid = _opened(observations), paid if paid.any() else _opened(paid)
         ranges = {
             "observation": _widened(known.get("observation"), observations, slack),
             "reward": _widened(known.get("reward"), paid, slack),
         }
-        if (limits := self._spec.action_limits) is not None:
+        if (limits := self.spec.action_limits) is not None:
             actions = stage.actions.reshape(stage.transitions, -1)
             taken = np.stack([actions.min(0), actions.max(0)]).clip(limits.low.ravel(), limits.high.ravel())
             ranges["action"] = _widened(self._action_range(), taken, _ACTION_SLACK)
@@ -135,7 +135,7 @@ class Scaler:
         return self._ranges["reward"][0].item()
 
     def observations(self, raw: Array) -> Array:
-        space = self._spec.observation_space
+        space = self.spec.observation_space
         axes = len(space.shape) if isinstance(space, gym.spaces.Box) else 1
         return self.observation(raw.reshape(*raw.shape[: raw.ndim - axes], -1))
 
@@ -148,7 +148,7 @@ class Scaler:
         return self.action(rows).clip(-1, 1)
 
     def environment_actions(self, scaled: Array) -> Array:
-        space = self._spec.action_space
+        space = self.spec.action_space
         if isinstance(space, gym.spaces.Discrete):
             return scaled.argmax(-1) + space.start
         actions = self.action.undo(np.minimum(np.maximum(scaled, -1), 1))  # at each step, where `clip` is slow
@@ -179,7 +179,7 @@ class Scaler:
         unit = measured.unit if std is None else np.full(size, std, np.float64)
         if mean is None and "observation" not in self._ranges:  # nothing says yet where the readings lie
             unit = np.zeros(size)
-        ids = len(self._spec.tasks)  # they stay one-hot
+        ids = len(self.spec.tasks)  # they stay one-hot
         return Scale(np.append(origin, np.zeros(ids)), np.append(unit, np.ones(ids)))
 
     def _reward_scale(self) -> Scale:
@@ -192,9 +192,9 @@ class Scaler:
         return Scale((high + low) / 2 - self._reward_centre * unit, unit)
 
     def _action_range(self) -> Array:
-        space = self._spec.action_space
+        space = self.spec.action_space
         if not isinstance(space, gym.spaces.Box):  # one-hot actions stay as they are
-            return np.outer([-1.0, 1.0], np.ones(self._spec.action_size))
+            return np.outer([-1.0, 1.0], np.ones(self.spec.action_size))
         return self._ranges.get("action", np.stack([space.low.ravel(), space.high.ravel()]).astype(np.float64))
 
 

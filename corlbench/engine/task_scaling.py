@@ -20,7 +20,7 @@ class TaskScaler(Scaler):
         """By task, with the latest last."""
 
     def covering(self, stage: Episodes) -> Self:
-        task, wider = int(self._spec.task_of(stage.observations[0])), copy.copy(self)
+        task, wider = int(self.spec.task_of(stage.observations[0])), copy.copy(self)
         others = {other: scaler for other, scaler in self._own.items() if other != task}
         wider._own = others | {task: self._own.get(task, self._blank).covering(stage)}
         return wider
@@ -30,13 +30,13 @@ class TaskScaler(Scaler):
         return self._own.get(task) or next(reversed(self._own.values()), self._blank)
 
     def observations(self, raw: Array) -> Array:
-        tasks, scaled = self._spec.task_of(raw), np.empty(raw.shape, np.float32)
+        tasks, scaled = self.spec.task_of(raw), np.empty(raw.shape, np.float32)
         for task in np.unique(tasks).tolist():
             scaled[tasks == task] = self.of(task).observation(raw[tasks == task])
         return scaled
 
     def rewards(self, raw: Array, observations: Array) -> Array:
-        tasks, scaled = self._spec.task_of(observations), np.empty(raw.shape, np.float32)
+        tasks, scaled = self.spec.task_of(observations), np.empty(raw.shape, np.float32)
         for task in np.unique(tasks).tolist():
             scaled[tasks == task] = self.of(task).reward(raw[tasks == task])
         return scaled

@@ -12,6 +12,8 @@ from torch import nn
 
 import corlbench as cb
 from corlbench.engine.batch import Batch, RawTransitions, scaled_table
+from corlbench.engine.nets import Network, flatten
+from corlbench.engine.rescaling import Rescaling
 from corlbench.engine.scaling import Scaler, usual_range
 from helpers import ALGORITHMS, SPEC, STRATEGIES, algorithm, episodes, make_learner, train
 
@@ -201,6 +203,33 @@ def test_values_stay_the_same_after_the_rewards_scale_widens(method, ends):
     before, after = before_and_after(method, wider, lambda learner, data: learner.measurements(cb.Stage(1, data)))
     assert "probe_q" in before
     np.testing.assert_allclose(list(after.values()), list(before.values()), atol=0.01)
+
+
+def test_a_hidden_layer_is_not_taken_for_the_last_because_a_number_of_it_equals_an_output():
+    """Among the millions of numbers in a large ensemble, some do by chance."""
+    torch.manual_seed(0)
+    module, rows = cb.MLP(3, (64, 64), 1, members=300), torch.randn(50, 3)
+    narrow = Scaler(SPEC, MEASURED).covering(stage(1))
+    wide = narrow.covering(attrs.evolve(stage(1), rewards=stage(2, spread=20, centre=50).rewards))
+    network, weights = Network(module), flatten(module)
+    carried = Rescaling(narrow, wide, 100, "cpu").carry(network, "value", weights, in_training=True)
+    before, after = (network(own, rows).double().numpy() for own in (weights, carried))
+    # At 100 steps' worth, a value in the data's own units is 100 times a reward's.
+    np.testing.assert_allclose(wide.reward.undo(after / 100), narrow.reward.undo(before / 100), atol=1e-4)
+    torch.testing.assert_close(network.named(carried)["layers.1.weight"], module.layers[1].weight)
+
+
+@pytest.mark.parametrize("ends", [False, True])
+@pytest.mark.parametrize("name", ["iql", "cql"])
+def test_the_values_of_discrete_actions_stay_the_same_too(name, ends):
+    spec, first = attrs.evolve(SPEC, action_space=gym.spaces.Discrete(3)), stage(1, centre=3, ends=ends)
+    first = attrs.evolve(first, actions=np.arange(first.transitions) % 3)
+    learner = make_learner(algorithm(name, learning_rate=0.01), Still(), spec=spec, scaling=MEASURED, updates=20)
+    train(learner, first)
+    stop_moving(learner)
+    before = learner.measurements(cb.Stage(1, first))["probe_q"]
+    train(learner, attrs.evolve(first, rewards=stage(2, spread=20, centre=50).rewards), first=2)
+    np.testing.assert_allclose(learner.measurements(cb.Stage(1, first))["probe_q"], before, atol=0.01)
 
 
 def test_a_policy_that_a_strategy_holds_outlasts_far_wider_data():
