@@ -15,6 +15,7 @@ from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.drawing import (
     IN_ONE_COLUMN,
     MAX_CURVES,
+    MAX_STREAMS,
     PAGE,
     Pen,
     add_legend,
@@ -27,7 +28,7 @@ from corlbench.report.figures.tasks import plot_task_curves
 from corlbench.results.rows import Row
 from corlbench.util.settings import format_settings
 
-_MAX_STREAMS, _MAX_POINTS, _MOST_IN_A_COLUMN = 6, 100, 8
+_MAX_POINTS, _MOST_IN_A_COLUMN = 100, 8
 _PROBES = {"probe_q": "Q on the probed data", "probe_v": "V on the probed data"}
 
 
@@ -43,11 +44,11 @@ def plot_returns(standings: Standings) -> Figure | None:
     for row in ranked:
         by_stream[format_settings({key: row.settings[key] for key in swept})].append(row)
     probes = [column for column in _PROBES if column in records and len(by_stream) == 1]
-    shown = [(stream, "return") for stream in list(by_stream)[:_MAX_STREAMS]]
+    shown = [(stream, "return") for stream in list(by_stream)[:MAX_STREAMS]]
     shown += [(shown[0][0], column) for column in probes]
     named = labels(ranked, standings.looks, without=swept)
     caption = f"{standings.run.about.name}: the return as training goes on. {over_seeds(standings.run.cells)}"
-    if len(set(named.values())) > MAX_CURVES or len(by_stream) > _MAX_STREAMS:
+    if len(set(named.values())) > MAX_CURVES or len(by_stream) > MAX_STREAMS:
         caption += " The first rows only."
     figure, all_axes = panels(caption, len(shown), most_columns=3)
     if len(set(named.values())) > _MOST_IN_A_COLUMN and len(shown) == 1 and not IN_ONE_COLUMN.get():

@@ -27,7 +27,7 @@ from corlbench.report.figures.picture import Picture
 from corlbench.results.rows import Row
 from corlbench.results.table_files import ROW
 
-MAX_CURVES = 20
+MAX_CURVES, MAX_STREAMS = 20, 6
 COLUMN, PAGE = 3.25, 6.75
 """The widths of a paper's column and of its text, in inches."""
 IN_ONE_COLUMN = ContextVar("in_one_column", default=False)

@@ -1,16 +1,26 @@
 """sweep.png and weights.png, for the runs that they apply to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import SymmetricalLogLocator
 
-from corlbench.report.analysis.labels import labels
+from corlbench.report.analysis.labels import Label, labels
 from corlbench.report.analysis.standings import Standings
-from corlbench.report.figures.drawing import Pen, add_legend, line, over_seeds, panels, pens_by_row, pens_for
+from corlbench.report.figures.drawing import (
+    MAX_STREAMS,
+    Pen,
+    add_legend,
+    line,
+    over_seeds,
+    panels,
+    pens_by_row,
+    pens_for,
+)
 from corlbench.results.rows import Row
 
 
@@ -57,17 +67,32 @@ def draw_sweep(axes: Axes, standings: Standings, pens: Mapping[Row, Pen], key: s
 def plot_weights(standings: Standings) -> Figure | None:
     """What each forecasting method or strategy makes of the past, at the stream's end."""
     rows = standings.run.about.rows
-    named = labels(rows, standings.looks, without=rows[0].conditions)
-    curves = {label: np.array(row.facts.stage_weights) for row, label in named.items() if row.facts.stage_weights}
-    if not curves:
+    points: dict[str, dict[Label, Sequence[float]]] = defaultdict(dict)
+    for row, label in labels(rows, standings.looks, without=rows[0].conditions).items():
+        if row.facts.stage_weights:
+            points[row.stated_conditions][label] = row.facts.stage_weights
+    if not points:
         return None
-    figure, (axes,) = panels(f"{standings.run.about.name}: how much each part of the past counts.")
-    for label, pen in pens_for(curves).items():
-        line(axes, pen, np.arange(1, len(curves[label]) + 1), curves[label])
+    first, *others = points.values()
+    shown = [("", first)] if all(own == first for own in others) else list(points.items())[:MAX_STREAMS]
+    caption = f"{standings.run.about.name}: how much each part of the past counts."
+    figure, all_axes = panels(caption, len(shown), most_columns=3)
+    pens = pens_for(label for _, curves in shown for label in curves)
+    for axes, (point, curves) in zip(all_axes, shown, strict=True):
+        _draw_weights(axes, {pens[label]: weights for label, weights in curves.items() if label in pens})
+        axes.set(xlabel="Episode" if rows[0].facts.on_policy else "Stage", ylabel="Weight in the last forecast")
+        axes.set_title(point, parse_math=False)
+    return add_legend(figure)
+
+
+def _draw_weights(axes: Axes, curves: Mapping[Pen, Sequence[float]]) -> None:
+    for pen, weights in curves.items():
+        line(axes, pen, np.arange(1, len(weights) + 1), weights)
     axes.axhline(0, color="0.35", linewidth=0.8)
     # A short window's weights tower over the lobes of the others, so small weights get a scale of their own.
-    typical = 1 / max(map(len, curves.values()))
-    if max(weights.max() for weights in curves.values()) > 50 * typical:
+    typical = 1 / max(map(len, curves.values()), default=1)
+    if max(map(max, curves.values()), default=0) > 50 * typical:
         axes.set_yscale("asinh", linear_width=2 * typical)
-    axes.set(xlabel="Episode" if rows[0].facts.on_policy else "Stage", ylabel="Weight in the last forecast")
-    return add_legend(figure)
+        # Its own ticks go on towards 0, where they overlap.
+        axes.yaxis.set_major_locator(SymmetricalLogLocator(base=10, linthresh=10 ** np.ceil(np.log10(2 * typical))))
+        axes.minorticks_off()

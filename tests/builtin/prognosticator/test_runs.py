@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import corlbench as cb
+from corlbench.report.figures.sweeps import plot_weights
 from corlbench.runner import training
 from corlbench_builtin.metrics import drift
 from corlbench_builtin.prognosticator import corlbench_algorithms
@@ -50,6 +51,22 @@ def test_prognosticator_beats_both_baselines_and_lands_near_the_published_regret
     assert regret == pytest.approx({"pro-ols": 0.039, "pro-wls": 0.049, "onpg": 0.110, "ftrl-pg": 0.204}, abs=0.025)
     assert max(regret["pro-ols"], regret["pro-wls"]) < min(regret["onpg"], regret["ftrl-pg"])
     assert {path.name for path in tmp_path.glob("*.png")} == {"returns.png", "weights.png"}
+
+
+@pytest.mark.parametrize(
+    ("sweep", "panels"),
+    [
+        ({"speed": [1, 2], "episodes": [10]}, {"": 10}),
+        ({"episodes": [5, 10]}, {"stream.episodes=5": 5, "stream.episodes=10": 10}),
+    ],
+)
+def test_each_point_of_a_sweep_shows_its_own_weights_if_they_differ(tmp_path, sweep, panels):
+    scenario = {"algorithms": ["ftrl-pg"], "stream": {"kind": "drift", "env": "recommender", "sweep": sweep}}
+    figure = plot_weights(run(tmp_path, scenario, seeds=1).standings)
+    drawn = {axes.get_title(): axes.lines[0].get_ydata() for axes in figure.axes}
+    assert {title: own.tolist() for title, own in drawn.items()} == {
+        title: pytest.approx([1 / episodes] * episodes) for title, episodes in panels.items()
+    }
 
 
 def test_a_swept_stream_ranks_each_speed_apart_and_reuses_cells(tmp_path):
