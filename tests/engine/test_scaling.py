@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 import corlbench as cb
+from corlbench.engine import rescaling
 from corlbench.engine.batch import Batch, RawTransitions, scaled_table
 from corlbench.engine.nets import Network, flatten
-from corlbench.engine.rescaling import Rescaling
 from corlbench.engine.scaling import Scaler, usual_range
 from helpers import ALGORITHMS, SPEC, STRATEGIES, algorithm, episodes, make_learner, train
 
 MEASURED = cb.Scaling()
+CHOICES = attrs.evolve(SPEC, action_space=gym.spaces.Discrete(3))
 FACTORS = st.integers(-60, 60).map(lambda tenths: 10 ** (tenths / 10))
 OFFSETS = st.builds(lambda sign, tenths: sign * 10 ** (tenths / 10), st.sampled_from([-1, 1]), st.integers(0, 90))
 # float64 itself cannot hold a tiny spread far from 0, so the two together stay within its digits.
@@ -32,6 +33,10 @@ def stage(seed, spread=1.0, centre=0.0, ends=False, lengths=(12, 20, 16, 20)):
         actions=data.actions.astype(float),
         rewards=data.rewards.astype(float) * spread + centre,
     )
+
+
+def with_choices(data):
+    return attrs.evolve(data, actions=np.arange(data.transitions) % 3)
 
 
 def policy_in(units, folder, ends, name, strategy):
@@ -212,7 +217,7 @@ def test_a_hidden_layer_is_not_taken_for_the_last_because_a_number_of_it_equals_
     narrow = Scaler(SPEC, MEASURED).covering(stage(1))
     wide = narrow.covering(attrs.evolve(stage(1), rewards=stage(2, spread=20, centre=50).rewards))
     network, weights = Network(module), flatten(module)
-    carried = Rescaling(narrow, wide, 100, "cpu").carry(network, "value", weights, in_training=True)
+    carried = rescaling.Rescaling(narrow, wide, 100, "cpu").carry(network, "value", weights, in_training=True)
     before, after = (network(own, rows).double().numpy() for own in (weights, carried))
     # At 100 steps' worth, a value in the data's own units is 100 times a reward's.
     np.testing.assert_allclose(wide.reward.undo(after / 100), narrow.reward.undo(before / 100), atol=1e-4)
@@ -222,14 +227,22 @@ def test_a_hidden_layer_is_not_taken_for_the_last_because_a_number_of_it_equals_
 @pytest.mark.parametrize("ends", [False, True])
 @pytest.mark.parametrize("name", ["iql", "cql"])
 def test_the_values_of_discrete_actions_stay_the_same_too(name, ends):
-    spec, first = attrs.evolve(SPEC, action_space=gym.spaces.Discrete(3)), stage(1, centre=3, ends=ends)
-    first = attrs.evolve(first, actions=np.arange(first.transitions) % 3)
-    learner = make_learner(algorithm(name, learning_rate=0.01), Still(), spec=spec, scaling=MEASURED, updates=20)
+    first = with_choices(stage(1, centre=3, ends=ends))
+    learner = make_learner(algorithm(name, learning_rate=0.01), Still(), spec=CHOICES, scaling=MEASURED, updates=20)
     train(learner, first)
     stop_moving(learner)
     before = learner.measurements(cb.Stage(1, first))["probe_q"]
     train(learner, attrs.evolve(first, rewards=stage(2, spread=20, centre=50).rewards), first=2)
     np.testing.assert_allclose(learner.measurements(cb.Stage(1, first))["probe_q"], before, atol=0.01)
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_no_built_in_network_needs_the_inexact_fit(name, monkeypatch):
+    monkeypatch.setattr(rescaling, "_fitted", lambda *_: pytest.fail("a network was fitted to its old outputs"))
+    stages = stage(1, centre=3), stage(2, 20, 50)
+    train(make_learner(name, scaling=MEASURED, updates=1), *stages)
+    if ALGORITHMS[name].discrete_actions:
+        train(make_learner(name, spec=CHOICES, scaling=MEASURED, updates=1), *map(with_choices, stages))
 
 
 def test_a_policy_that_a_strategy_holds_outlasts_far_wider_data():
