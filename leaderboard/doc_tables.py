@@ -80,6 +80,14 @@ def by_speed(name, metric, decimals):
     return [["Speed", *map(code, DRIFT_METHODS)], *map(line, range(5))]
 
 
+def deep_learners():
+    names = ["sac", "ppo"]
+    regrets = (
+        cell(board("recommender-speeds"), f"{own} + naive", setting="stream.speed=2", decimals=3) for own in names
+    )
+    return [["Speed", *map(code, names)], [2, *regrets]]
+
+
 def bases():
     titles = {"fourier": "7 Fourier terms", "polynomial": "7 powers", "linear": "A line"}
     settings = (f"forecaster.name={name}" for name in titles)
@@ -133,6 +141,7 @@ TABLES = {
         "Expectile", "dicorl-fig10-expectile", ["eiql", "iql"], "expectile", [0.7, 0.9, 0.99, 0.999]
     ),
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
+    "deep": deep_learners,
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
     "plasticity": plasticity,

@@ -102,7 +102,9 @@ def line(axes: Axes, pen: Pen, x: ArrayLike, y: ArrayLike, *band: ArrayLike) -> 
     """A curve, and optionally its interval's two ends."""
     marker = pen.marker if np.size(x) <= 30 else ""
     axes.plot(x, y, linestyle=pen.dashes, color=pen.colour, marker=marker, label=pen.text)
-    if band:
+    if band and np.size(x) == 1:  # a band would have no width
+        axes.vlines(x, band[0], band[1], color=pen.colour)
+    elif band:
         axes.fill_between(x, band[0], band[1], color=pen.colour, alpha=0.13, linewidth=0)
 
 
