@@ -46,7 +46,7 @@ class Algorithm(Method):
     """Of the environment, while it collects its own data."""
     warm_up: int = attrs.field(default=100, validator=between(0))
     """The steps that it collects before its very first update. In an online stage it takes them at random."""
-    buffer_steps: int | None = attrs.field(default=None, validator=positive)
+    buffer_steps: int | None = attrs.field(default=None, validator=positive, metadata={"added_later": True})
     """The most of its own steps that it keeps. None means all that the memory budget allows."""
     pretrains: bool = True
     """Whether it trains on the datasets of a stream that also has online stages."""

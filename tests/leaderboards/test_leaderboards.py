@@ -10,9 +10,11 @@ import pytest
 from typer.testing import CliRunner
 
 import corlbench as cb
+from corlbench import api
 from corlbench.cli import app
 from corlbench.leaderboards.rerun import allowed_gap, rerun
 from corlbench.leaderboards.submissions import read_submission
+from corlbench.runner.plan.identity import Identifier
 from corlbench.util.files import digest
 from helpers import PENDULUM
 
@@ -53,6 +55,18 @@ def edit_json(path, change):
     content = json.loads(path.read_text())
     change(content)
     path.write_text(json.dumps(content))
+
+
+@pytest.mark.parametrize("name", ["halfcheetah-good-only", "cartpole-scrambled", "recommender-speeds-deep-2"])
+def test_a_published_method_is_described_as_it_is_today(name):
+    """Otherwise a newcomer's run of a baseline would not count as a copy of it."""
+    about = read_submission(Path(__file__).parents[2] / "leaderboard/submissions" / name).run.about
+    plan = api.make_plan(about.scenario, (), (), None, None, "cpu", ())
+    identifier = Identifier(plan.scenario.file, "fp32")
+    today = {own.row.names: identifier.identity(own, {}) for own in plan.scenario.combinations}
+    for row in about.rows:
+        for part in ("algorithm", "strategies"):
+            assert today[row.names][part] == row.facts.identity[part]
 
 
 def test_rows_meet_only_under_the_same_budget(root):

@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
+
 from corlbench.core.forecasting import Forecaster
 from corlbench.core.learner import Precision
 from corlbench.envs.identity import identify_env, registration
@@ -54,6 +56,10 @@ class Identifier:
 
     def _plugin(self, settings: object) -> dict[str, Any]:
         described = describe(settings)
+        for field in attrs.fields(type(settings)) if attrs.has(type(settings)) else ():
+            # Rows from before such a setting existed keep their keys, and still count as copies of today's.
+            if field.metadata.get("added_later") and getattr(settings, field.name) == field.default:
+                described.pop(field.name, None)
         if isinstance(forecaster := getattr(settings, "forecaster", None), Forecaster):
             described["forecaster"] = self._plugin(forecaster)
         return self._class(type(settings)) | {"settings": described}

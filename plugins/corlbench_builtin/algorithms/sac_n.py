@@ -14,7 +14,7 @@ class SACN(ActorCritic):
     critics: int = attrs.field(default=10, validator=cb.between(2))
     actor_learning_rate: float | None = attrs.field(default=None, validator=cb.positive)
     """Also the temperature's. None means `learning_rate`."""
-    target_entropy: float | None = None
+    target_entropy: float | None = attrs.field(default=None, metadata={"added_later": True})
     """In nats. None means −1 for each number in an action, or a tenth of the most that a choice can have."""
 
     def parts(self, spec: cb.Spec) -> dict[str, cb.Part]:
