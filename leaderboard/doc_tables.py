@@ -137,6 +137,9 @@ TABLES = {
     "ensemble": lambda: by_setting(
         "Value networks", "dicorl-fig8-ensemble", ["eiql"], "value_networks", [1, 3, 10, 30, 100]
     ),
+    "thousand": lambda: by_setting(
+        "Trajectories", "dicorl-fig9-memory-1000", ["eiql"], "budget.memory_trajectories", [1]
+    ),
     "expectile": lambda: by_setting(
         "Expectile", "dicorl-fig10-expectile", ["eiql", "iql"], "expectile", [0.7, 0.9, 0.99, 0.999]
     ),
