@@ -162,9 +162,8 @@ def _budget(row: Row) -> str:
     facts, budget = row.facts, row.facts.identity["budget"]
     if facts.on_policy:
         return f"{facts.stages:,} episodes."
-    memory = [
-        f"{budget[f'memory_{unit}']:,} {unit}" for unit in ("transitions", "trajectories") if budget[f"memory_{unit}"]
-    ]
+    limits = {"transition": budget["memory_transitions"], "trajectory": budget["memory_trajectories"]}
+    memory = [counted(limit, unit) for unit, limit in limits.items() if limit]
     online = [steps for steps in facts.online_steps if steps]
     offline = f"{counted(facts.stages - len(online), 'stage')} of {budget['updates_per_stage']:,} updates"
     kinds = [offline] if facts.stages > len(online) else []

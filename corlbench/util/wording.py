@@ -1,10 +1,11 @@
 """Small pieces of English that messages share."""
 
 import inspect
+import re
 
 
 def plural(noun: str, count: int) -> str:
-    return noun if count == 1 else f"{noun}s"
+    return noun if count == 1 else re.sub(r"(?<=[^aeiou])y$", "ie", noun) + "s"
 
 
 def counted(count: int, noun: str) -> str:
