@@ -55,11 +55,11 @@ class Identifier:
         return known if is_built_in(cls) else known | {"source": self._source(cls)}
 
     def _plugin(self, settings: object) -> dict[str, Any]:
-        described = describe(settings)
-        for field in attrs.fields(type(settings)) if attrs.has(type(settings)) else ():
+        described, cls = describe(settings), type(settings)
+        for field in attrs.fields(cls) if attrs.has(cls) else ():
             # Rows from before such a setting existed keep their keys, and still count as copies of today's.
             if field.metadata.get("added_later") and getattr(settings, field.name) == field.default:
                 described.pop(field.name, None)
         if isinstance(forecaster := getattr(settings, "forecaster", None), Forecaster):
             described["forecaster"] = self._plugin(forecaster)
-        return self._class(type(settings)) | {"settings": described}
+        return self._class(cls) | {"settings": described}
