@@ -74,8 +74,11 @@ def plot_weights(standings: Standings) -> Figure | None:
     if not points:
         return None
     first, *others = points.values()
-    shown = [("", first)] if all(own == first for own in others) else list(points.items())[:MAX_STREAMS]
+    distinct = [("", first)] if all(own == first for own in others) else list(points.items())
+    shown = distinct[:MAX_STREAMS]
     caption = f"{standings.run.about.name}: how much each part of the past counts."
+    if len(shown) < len(distinct):
+        caption += f" The first {len(shown)} of the sweep's {len(distinct)} points."
     figure, all_axes = panels(caption, len(shown), most_columns=3)
     pens = pens_for(label for _, curves in shown for label in curves)
     for axes, (point, curves) in zip(all_axes, shown, strict=True):

@@ -69,6 +69,13 @@ def test_each_point_of_a_sweep_shows_its_own_weights_if_they_differ(tmp_path, sw
     }
 
 
+def test_the_weights_caption_says_when_points_are_left_out(tmp_path):
+    stream = {"kind": "drift", "env": "recommender", "sweep": {"episodes": list(range(3, 10))}}
+    figure = plot_weights(run(tmp_path, {"algorithms": ["ftrl-pg"], "stream": stream}, seeds=1).standings)
+    assert len(figure.axes) == 6
+    assert figure.get_label().endswith("The first 6 of the sweep's 7 points.")
+
+
 def test_a_swept_stream_ranks_each_speed_apart_and_reuses_cells(tmp_path):
     options = {"algorithms": ["onpg", "ftrl-pg"], "seeds": 2}
     single = run(tmp_path, set={"stream.episodes": 20}, **options).leaderboard
