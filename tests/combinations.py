@@ -15,6 +15,8 @@ from helpers import SMALL, algorithm
 PAGE = Path(__file__).parents[1] / "docs/online.md"
 REGISTRY = Registry(installed=False)
 ALGORITHMS, STRATEGIES = REGISTRY.all("algorithm"), REGISTRY.all("strategy")
+_DEEP = frozenset(name for name, method in ALGORITHMS.items() if issubclass(method, cb.Algorithm))
+_FAMILIES = {_DEEP: "The deep ones", frozenset(ALGORITHMS) - _DEEP: "The [drift methods](drift.md#methods)"}
 _ENV = {"id": "Pendulum-v1", "max_episode_steps": 10}
 _LOGS, _ONLINE = {"generate": "random", "transitions": 40}, {"online": 25}
 _DRIFT = [{"parameter": "m", "to": 2, "period": 4}]
@@ -35,7 +37,7 @@ def stream_of(name):
 
 
 def method_and_setup(name, strategy, stream):
-    method = algorithm(name) if issubclass(ALGORITHMS[name], cb.Algorithm) else ALGORITHMS[name]()
+    method = algorithm(name) if name in _DEEP else ALGORITHMS[name]()
     if isinstance(method, cb.Algorithm) and not method.on_policy:
         method = attrs.evolve(method, warm_up=2, updates_per_step=1 if stream == "drift" else 0.1)
     setup = cb.Setup(
@@ -69,6 +71,7 @@ def table():
     lines = ["| Refused because | Algorithms | Strategies | Streams |", "|---|---|---|---|"]
     for reason, (algorithms, strategies, streams) in refused.items():
         listed = [_listed(algorithms, ALGORITHMS, "`"), _listed(strategies, STRATEGIES, "`"), _listed(streams, STREAMS)]
+        listed[0] = _FAMILIES.get(frozenset(algorithms), listed[0])
         lines.append(f"| {reason[0].upper()}{reason[1:]} | {' | '.join(listed)} |")
     return "\n".join(lines)
 
