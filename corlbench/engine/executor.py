@@ -9,7 +9,7 @@ from torch import Tensor
 
 from corlbench.core.learner import Mode, Setup
 from corlbench.engine.backend.compiler import Call, capture_on_gpu, compile_graph
-from corlbench.engine.backend.graphs import bind, trace, unbatch_single_products, upload_constants
+from corlbench.engine.backend.graphs import bind, count_in_floats, trace, unbatch_single_products, upload_constants
 from corlbench.engine.backend.hardware import arithmetic_for
 from corlbench.engine.nets import Nets, State
 from corlbench.engine.randomness import seeded_globals
@@ -104,7 +104,7 @@ class Executor:
             graph = unbatch_single_products(trace(update_stack, tensors))
         except Exception as error:
             return functools.partial(self._fall_back, phase, error)
-        graph = upload_constants(graph)
+        graph = upload_constants(count_in_floats(graph))
         call, mode = compile_graph(graph, tensors) if self.mode == "compiled" else (bind(graph, tensors), self.mode)
         if mode != self.mode:
             self.fell_back_to = mode

@@ -12,6 +12,7 @@ from torch.fx import Graph, GraphModule, Interpreter, Node
 from corlbench.engine.backend import torch_private
 
 aten = torch.ops.aten
+_EXACT_IN_FLOAT32 = 2**24
 
 # Operations that take a Python number, each with its form for a tensor in that place.
 _WITH_TENSOR = {
@@ -86,6 +87,22 @@ def unbatch_single_products(graph: GraphModule) -> GraphModule:
                 batched = graph.graph.call_function(aten.unsqueeze.default, (product, 0))
             batched.meta["val"] = node.meta["val"]
             node.replace_all_uses_with(batched)
+    return _tidied(graph)
+
+
+def count_in_floats(graph: GraphModule) -> GraphModule:
+    """Where a float is divided by a count, as in the gradient of a minimum, count in floats.
+
+    The compiler would convert the integers in its innermost loop, and before AVX-512 no instruction does that.
+    """
+    for quotient in graph.graph.find_nodes(op="call_function", target=aten.div.Tensor):
+        count, dtype = quotient.args[1], quotient.meta["val"].dtype
+        if not (isinstance(count, Node) and count.target is aten.sum.dim_IntList and dtype == torch.float32):
+            continue
+        flags = count.all_input_nodes[0].meta["val"]
+        if flags.dtype == torch.bool and flags.numel() <= _EXACT_IN_FLOAT32:
+            with graph.graph.inserting_before(quotient):
+                quotient.update_arg(1, graph.graph.call_function(count.target, count.args, {"dtype": dtype}))
     return _tidied(graph)
 
 
