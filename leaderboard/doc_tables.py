@@ -5,18 +5,20 @@ A table stands between `<!-- table NAME -->` and `<!-- end -->`. A test fails wh
 
 import re
 
-from published import ROBOTS, ROOT, board, with_margin
+from published import ROBOTS, ROOT, as_margin, board, with_margin
 from suite_tables import TABLES as SUITE_TABLES
 
+from corlbench import stage_returns
 from corlbench.report.analysis.comparison import ties_of
+from corlbench.report.analysis.intervals import mean_interval
 
 PAGES = [
     ROOT / "leaderboard/README.md",
     *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite")),
 ]
 TUNED = ["iql + ratchet", "eiql + replay", "iql + replay", "iql + return-weighted"]
-TUNED += ["td3bc + replay", "bc + top-episodes", "iql + joint"]
-UNTUNED = ["iql + replay", "sac-n + replay", "edac + replay", "cql + replay", "iql + naive"]
+TUNED += ["td3bc + replay", "edac + replay", "sac-n + replay", "bc + top-episodes", "iql + naive", "iql + joint"]
+LAST_MEDIUM_STAGE = 6
 DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg"]
 
 
@@ -41,8 +43,13 @@ def code(row):
     return " + ".join(f"`{name}`" for name in row.split(" + "))
 
 
-def by_robot(rows, cell_of, suffix=""):
-    columns = [board(f"dicorl-{robot.lower()}{suffix}") for robot in ROBOTS]
+def after_the_good_data(standings, names):
+    cells = standings.frames(row_of(standings, names)).values()
+    return as_margin(mean_interval([stage_returns(records)[LAST_MEDIUM_STAGE] for records in cells]))
+
+
+def by_robot(rows, cell_of):
+    columns = [board(f"dicorl-{robot.lower()}") for robot in ROBOTS]
     return [["", *ROBOTS], *([code(row), *(cell_of(own, row) for own in columns)] for row in rows)]
 
 
@@ -125,7 +132,7 @@ def plasticity():
 TABLES = {
     "good-only": good_only,
     "tuned": lambda: by_robot(TUNED, cell_among_rivals),
-    "untuned": lambda: by_robot(UNTUNED, cell, "-protocol-1"),
+    "learned": lambda: by_robot([row for row in TUNED if row.endswith(("replay", "naive"))], after_the_good_data),
     "forgetting": forgetting,
     "strategies": lambda: by_strategy(
         "dicorl-fig5-strategies", ["eiql"], ["replay", "ewc", "agem", "si", "rwalk", "naive"]

@@ -21,7 +21,12 @@ def board(name):
     return _boards()[name]
 
 
-def with_margin(standings, row, metric=None, decimals=0, factor=1):
-    """The mean ± half of the interval, by default of the ranking metric."""
-    mean, _, high = (factor * end for end in standings.interval(row, metric or standings.ranking))
+def as_margin(interval, decimals=0, factor=1):
+    """The mean ± half of the interval."""
+    mean, _, high = (factor * end for end in interval)
     return f"{mean:z,.{decimals}f} ± {high - mean:,.{decimals}f}".replace("-", "−")
+
+
+def with_margin(standings, row, metric=None, **form):
+    """By default of the ranking metric."""
+    return as_margin(standings.interval(row, metric or standings.ranking), **form)

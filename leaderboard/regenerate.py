@@ -21,11 +21,14 @@ SCENARIOS = Registry(only=["streams"], installed=False).all("scenario")
 
 def submissions_of(scenario, recipe):
     """Each one's name, with its scenario and its own recipe."""
-    name = f"{scenario}-{recipe['part']}" if "part" in recipe else scenario
-    if "speeds" not in recipe:
-        yield name, (scenario, recipe)
-    for speed in recipe.get("speeds", ()):
-        yield f"{name}-{speed}", (scenario, recipe | {"set": recipe.get("set", {}) | {"stream.sweep.speed": [speed]}})
+    rows = recipe.get("rows", [])
+    parts = {f"{scenario}-{part}": own for part, own in rows.items()} if isinstance(rows, dict) else {scenario: rows}
+    for name, own_rows in parts.items():
+        own = recipe | {"rows": own_rows}
+        if "speeds" not in recipe:
+            yield name, (scenario, own)
+        for speed in recipe.get("speeds", ()):
+            yield f"{name}-{speed}", (scenario, own | {"set": own.get("set", {}) | {"stream.sweep.speed": [speed]}})
 
 
 RECIPES = dict(
@@ -47,7 +50,7 @@ def pair(row, is_tuned):
 
 
 def settings_of(recipe):
-    pairs = [pair(row, "tuning" in recipe) for row in recipe.get("rows", ())]
+    pairs = [pair(row, "tuning" in recipe) for row in recipe["rows"]]
     rows = {"algorithms": [], "pairs": pairs} if pairs else {}
     return {"engine.mode": "compiled"} | rows | recipe.get("set", {})
 
