@@ -1,4 +1,4 @@
-"""The inner loops of a gradient step, compiled: a network with one tanh layer, and a softmax.
+"""The inner loops of a gradient step, compiled: a network with one tanh layer, a softmax and a Gaussian.
 
 In torch each operation is a pass over all stored steps, which memory bandwidth bounds. Here a block of rows
 goes through all the operations in cache.
@@ -108,6 +108,27 @@ def softmax_gradient(
         for a in range(len(table)):
             for r in range(len(total)):
                 table[a, r] -= chances[seed, a, r] * total[r]
+    return result
+
+
+@_compiled
+def gaps(actions: cb.Array, means: cb.Array, rows: cb.Array) -> cb.Array:
+    """Actions [seeds, actions, steps] less the means [seeds, actions, rows] at each step's row."""
+    result = np.empty_like(actions)
+    for seed, a in np.ndindex(actions.shape[:2]):
+        for step in range(rows.shape[1]):
+            result[seed, a, step] = actions[seed, a, step] - means[seed, a, rows[seed, step]]
+    return result
+
+
+@_compiled
+def totals_by_row(values: cb.Array, factors: cb.Array, rows: cb.Array, count: int) -> cb.Array:
+    """The sums of values [seeds, actions, steps] times factors [seeds, steps] over the steps of each row."""
+    result = np.zeros((*values.shape[:2], count), np.float32)
+    for seed in range(len(values)):
+        for step in range(rows.shape[1]):
+            for a in range(values.shape[1]):
+                result[seed, a, rows[seed, step]] += values[seed, a, step] * factors[seed, step]
     return result
 
 

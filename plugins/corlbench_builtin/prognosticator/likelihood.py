@@ -31,14 +31,14 @@ class Likelihood:
         self._alive = None if alive.all() else torch.from_numpy(alive).float()
         self._behaviour = torch.from_numpy(by_step(played.log_probs)).float()
         states, rows = _distinct(policy.spec.observation_space, by_step(played.observations), alive)
-        self._inputs, self._rows = policy.inputs(states), torch.from_numpy(rows)
-        visits = torch.zeros(states.shape[:2]).scatter_add_(1, self._rows, torch.from_numpy(alive).float())
+        self._inputs, self._rows = policy.inputs(states), rows.astype(np.uint32)
+        visits = torch.zeros(states.shape[:2]).scatter_add_(1, torch.from_numpy(rows), torch.from_numpy(alive).float())
         self._share = (visits / visits.sum(1, keepdim=True)).numpy()
         if isinstance(space := policy.spec.action_space, gym.spaces.Discrete):
             self._cells = ((actions - space.start) * alive * states.shape[1] + rows).astype(np.uint32)
             self._log_probs = self._softmax
         else:
-            self._actions = torch.from_numpy(actions).reshape(*alive.shape, -1).mT.contiguous()
+            self._actions = np.ascontiguousarray(actions.reshape(*alive.shape, -1).mT, np.float32)
             self._log_probs = self._gaussian
 
     def log_ratios(self, weights: Tensor) -> Tensor:
@@ -70,11 +70,18 @@ class Likelihood:
         return torch.from_numpy(picked), pull_back
 
     def _gaussian(self, weights: Tensor) -> tuple[Tensor, PullBack]:
+        from corlbench_builtin.prognosticator import kernels
+
         output, through_network = self._policy.differentiable_output(weights, self._inputs)
-        means = self._policy.mean(output.requires_grad_()).gather(2, self._rows[:, None].expand_as(self._actions))
-        log_probs = self._policy.log_density(self._actions, means)
-        # The spread is fixed, so the entropy has no gradient.
-        return log_probs.detach(), lambda factors, _: through_network(*torch.autograd.grad(log_probs, output, factors))
+        means, steepness = self._policy.mean_and_slope(output.numpy())
+        gaps = kernels.gaps(self._actions, means, self._rows)
+
+        def pull_back(factors: Tensor, _: float) -> Tensor:
+            """The spread is fixed, so the entropy has no gradient."""
+            totals = kernels.totals_by_row(gaps, factors.contiguous().numpy(), self._rows, means.shape[2])
+            return through_network(torch.from_numpy(totals * steepness / self._policy.std**2))
+
+        return torch.from_numpy(self._policy.log_density(gaps)), pull_back
 
 
 def _distinct(space: gym.Space[cb.Array], observations: cb.Array, alive: cb.Array) -> tuple[cb.Array, cb.Array]:

@@ -18,8 +18,8 @@ class StackedPolicy:
     """
 
     def __init__(self, spec: cb.Spec, width: int, std: float) -> None:
-        self._observations, self._actions, self._std = spec.observation_space, spec.action_space, std
-        self.spec, self.width = spec, width
+        self._observations, self._actions = spec.observation_space, spec.action_space
+        self.spec, self.width, self.std = spec, width, std
         hidden = [width] if width else []
         sizes = [spec.observation_size, *hidden, spec.action_size]
         self._layers = list(zip(sizes[1:], sizes, strict=False))
@@ -41,10 +41,9 @@ class StackedPolicy:
             log_probs = output.log_softmax(1)
             chosen = (log_probs.exp().cumsum(1)[:, :-1] <= draws).sum(1, keepdim=True)
             return chosen[:, 0].numpy() + self._actions.start, log_probs.gather(1, chosen)[:, 0].numpy()
-        mean = self.mean(output)
-        actions = mean + self._std * torch.special.ndtri(draws.clamp(1e-12, 1 - 1e-12)).float()
-        shaped = actions.mT.reshape(*uniform.shape[:2], *self._actions.shape or ())
-        return shaped.numpy(), self.log_density(actions, mean).numpy()
+        mean, _ = self.mean_and_slope(output.numpy())
+        actions = mean + self.std * torch.special.ndtri(draws.clamp(1e-12, 1 - 1e-12)).float().numpy()
+        return actions.mT.reshape(*uniform.shape[:2], *self._actions.shape or ()), self.log_density(actions - mean)
 
     def inputs(self, observations: cb.Array) -> Tensor:
         if isinstance(self._observations, gym.spaces.Discrete):
@@ -66,11 +65,15 @@ class StackedPolicy:
         output = torch.baddbmm(bias[..., None], matrix.unflatten(1, self._layers[0]), x)
         return output, lambda of: torch.cat([of.bmm(x.mT).flatten(1), of.sum(2)], 1)
 
-    def mean(self, output: Tensor) -> Tensor:
+    def mean_and_slope(self, output: cb.Array) -> tuple[cb.Array, cb.Array]:
+        """The mean action, which a sigmoid keeps within the bounds, and its derivative in the output."""
         assert isinstance(self._actions, gym.spaces.Box)
-        low, high = (torch.from_numpy(end.reshape(-1, 1)).to(output) for end in (self._actions.low, self._actions.high))
-        return low + (high - low) * output.sigmoid()
+        low, high = (end.reshape(-1, 1).astype(output.dtype) for end in (self._actions.low, self._actions.high))
+        share = torch.from_numpy(output).sigmoid().numpy()
+        rise = (high - low) * share
+        return low + rise, rise * (1 - share)
 
-    def log_density(self, actions: Tensor, mean: Tensor) -> Tensor:
-        normaliser = actions.shape[1] * math.log(self._std * math.sqrt(2 * math.pi))
-        return (actions - mean).square().sum(1) * (-0.5 / self._std**2) - normaliser
+    def log_density(self, gaps: cb.Array) -> cb.Array:
+        """Of actions that lie `gaps` [seeds, actions, rows] from the mean."""
+        normaliser = gaps.shape[1] * math.log(self.std * math.sqrt(2 * math.pi))
+        return np.square(gaps).sum(1) * (-0.5 / self.std**2) - normaliser

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ INITIAL_STATES = np.array([
     [0, 0, 0, 263.84, 33.927, 4.7302, 0, 82.914, 82.914, 2.5803, 64.748, 75.612, 263.84],
 ])
 # fmt: on
+_IS_HELD_AT_ZERO = np.isin(range(INITIAL_STATES.shape[1]), (3, 4, 5, 9, 10, 11, 12))
 
 
 def slopes(x: cb.Array, p: cb.Array, food: float, insulin: float, meal: float, out: cb.Array) -> None:
@@ -31,9 +33,9 @@ def slopes(x: cb.Array, p: cb.Array, food: float, insulin: float, meal: float, o
     emptying = kmax
     if meal > 0:
         full = (x[0] + x[1]) / meal
-        emptying = kmin + (kmax - kmin) / 2 * (
-            math.tanh(2.5 * (full - b) / (1 - b)) - math.tanh(2.5 * (full - d) / d) + 2
-        )
+        # The model's two tanh, as logistic functions, since exp is quicker.
+        rise, fall = math.exp(5 / (1 - b) * (b - full)), math.exp(5 / d * (full - d))
+        emptying = kmin + (kmax - kmin) * (1 / (1 + rise) + 1 / (1 + fall))
     production, excretion = max(kp1 - kp2 * x[3] - kp3 * x[8], 0.0), 0.0005 * max(x[3] - 339, 0.0)
     out[0] = 1000 * food - kmax * x[0]  # stomach, solid
     out[1] = kmax * x[0] - emptying * x[1]  # stomach, liquid
@@ -48,8 +50,8 @@ def slopes(x: cb.Array, p: cb.Array, food: float, insulin: float, meal: float, o
     out[10] = 6000 * insulin / weight - (ka1 + kd) * x[10]  # insulin under the skin, in two forms
     out[11] = kd * x[10] - ka2 * x[11]
     out[12] = ksc * (x[3] - x[12])  # glucose under the skin
-    for i in (3, 4, 5, 9, 10, 11, 12):
-        if x[i] < 0:
+    for i in range(len(_IS_HELD_AT_ZERO)):  # a loop over a constant array unrolls, and one over a tuple does not
+        if _IS_HELD_AT_ZERO[i] and x[i] < 0:
             out[i] = 0
 
 
@@ -90,5 +92,6 @@ def simulator() -> Callable[[cb.Array, cb.Array, cb.Array, cb.Array, float, floa
     import numba
     from numba.extending import register_jitable
 
-    register_jitable(error_model="numpy")(slopes)
-    return numba.njit(error_model="numpy")(_day)
+    options: dict[str, Any] = {"error_model": "numpy", "fastmath": {"arcp", "contract"}}
+    register_jitable(forceinline=True, **options)(slopes)
+    return numba.njit(**options)(_day)
