@@ -1,5 +1,6 @@
 """The manual's examples run."""
 
+import importlib
 import re
 import runpy
 import shlex
@@ -13,6 +14,7 @@ import pytest
 
 import corlbench as cb
 from corlbench.plugin.registry import Registry
+from corlbench.report.analysis.labels import labels
 from corlbench.results.runs import read_about
 from corlbench.scenario.loading import load
 from helpers import PENDULUM, command
@@ -128,6 +130,15 @@ def test_the_tables_are_those_of_the_published_boards(monkeypatch):
     pages = [page.read_text(encoding="utf-8") for page in tables["PAGES"]]
     assert list(map(tables["with_fresh_tables"], pages)) == pages, "run python leaderboard/doc_tables.py"
     assert sorted(re.findall(r"<!-- table (\S+) -->", "".join(pages))) == sorted(tables["TABLES"])
+
+
+def test_methods_on_one_published_board_differ_in_colour(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "leaderboard")
+    board = importlib.import_module("published").board
+    for path in (ROOT / "leaderboard/boards").glob("*.csv"):
+        standings = board(path.stem)
+        colours = {row.method[:2]: label.colour for row, label in labels(standings.ranked, standings.looks).items()}
+        assert len(set(colours.values())) == len(colours), (path.name, colours)
 
 
 def test_each_recipe_gives_the_rows_of_its_published_submission():

@@ -20,18 +20,18 @@ _TITLES = {name: name.upper() for name in _CAPITALS.split()} | {
     "packnet": "PackNet",
 }
 _METHODS_OF = {
-    _RED: "iql+ratchet pro-ols eiql+ewc sac+redo ppo+redo",
+    _RED: "iql+ratchet bc+ratchet pro-ols eiql+ewc sac+redo ppo+redo",
     _BLUE: "eiql+replay pro-wls sac+replay ppo+shrink-perturb",
-    _ORANGE: "iql+replay onpg eiql+agem",
-    _GREEN: "iql+upper-group iql+recency ftrl-pg td3bc+replay eiql+si sac+l2-init ppo+l2-init td3bc+naive",
+    _ORANGE: "iql+replay bc+replay onpg eiql+agem",
+    _GREEN: "iql+upper-group ftrl-pg td3bc+replay eiql+si sac+l2-init ppo+l2-init bc+return-weighted",
     _PURPLE: "bc+upper-group bc+top-episodes bc+naive spin eiql+rwalk sac+continual-backprop ppo+continual-backprop",
-    _BROWN: "iql+return-weighted iql+separate iql+foresight ppo+naive",
-    _PINK: "iql+forecast iql+multi-head sac-n+replay sac-n+naive",
-    _GREY: "iql+naive sac+naive",
-    _OLIVE: "iql+generative-replay edac+replay edac+naive eiql+scratch",
-    _SKY: "iql+packnet eiql+naive cql+replay rlpd+naive",
-    _BLACK: "iql+joint ppo+scratch cql+naive",
-    _NAVY: "iql+scratch fql+replay fql+naive",
+    _BROWN: "iql+return-weighted iql+separate bc+separate iql+foresight ppo+naive td3bc+naive",
+    _PINK: "iql+forecast iql+multi-head sac-n+replay sac-n+naive awac+naive",
+    _GREY: "iql+naive",
+    _OLIVE: "iql+generative-replay iql+recency edac+replay edac+naive eiql+scratch",
+    _SKY: "iql+packnet bc+packnet eiql+naive cql+replay rlpd+naive",
+    _BLACK: "iql+joint bc+joint ppo+scratch cql+naive sac+naive",
+    _NAVY: "iql+scratch fql+replay fql+naive awac+replay",
 }
 
 
