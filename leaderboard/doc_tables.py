@@ -14,7 +14,7 @@ from corlbench.report.analysis.intervals import mean_interval
 
 PAGES = [
     ROOT / "leaderboard/README.md",
-    *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite")),
+    *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite", "tasks")),
 ]
 TUNED = ["iql + ratchet", "eiql + replay", "iql + replay", "iql + return-weighted"]
 TUNED += ["td3bc + replay", "edac + replay", "sac-n + replay", "bc + top-episodes", "iql + naive", "iql + joint"]
@@ -77,6 +77,19 @@ def forgetting():
     standings, rows = board("halfcheetah-quick"), ["iql + naive", "eiql + naive", "iql + replay", "eiql + replay"]
     lines = [[code(row), cell(standings, row), cell(standings, row, "drop")] for row in rows]
     return [["", "Final return", "Peak minus final"], *lines]
+
+
+def by_task_stream():
+    streams = {"cheetah-vel": "iql", "cheetah-physics": "iql", "cw10": "bc"}
+    strategies = ["separate", "joint", "replay", "generative-replay", "packnet", "multi-head", "naive"]
+
+    def performance(name, strategy):
+        if strategy not in {row.strategy for row in board(name).ranked}:
+            return ""
+        return cell(board(name), f"{streams[name]} + {strategy}", decimals=2)
+
+    headings = ["", *(f"{code(name)}, {code(algorithm)}" for name, algorithm in streams.items())]
+    return [headings, *([code(own), *(performance(name, own) for name in streams)] for own in strategies)]
 
 
 def by_speed(name, metric, decimals):
@@ -150,6 +163,7 @@ TABLES = {
     "expectile": lambda: by_setting(
         "Expectile", "dicorl-fig10-expectile", ["eiql", "iql"], "expectile", [0.7, 0.9, 0.99, 0.999]
     ),
+    "tasks": by_task_stream,
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "deep": deep_learners,
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),

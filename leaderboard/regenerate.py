@@ -16,7 +16,7 @@ from corlbench.results.table_files import as_csv
 
 ROOT = Path(__file__).parent
 BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
-SCENARIOS = Registry(only=["streams"], installed=False).all("scenario")
+SCENARIOS = Registry().all("scenario")
 
 
 def submissions_of(scenario, recipe):
