@@ -17,8 +17,10 @@ PAGES = [
     *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite", "tasks")),
 ]
 TUNED = ["iql + ratchet", "eiql + replay", "iql + replay", "iql + return-weighted"]
-TUNED += ["td3bc + replay", "edac + replay", "sac-n + replay", "bc + top-episodes", "iql + naive", "iql + joint"]
+TUNED += [f"{name} + replay" for name in ("td3bc", "edac", "sac-n", "fql")]
+TUNED += ["bc + top-episodes", "iql + naive", "iql + joint"]
 LAST_MEDIUM_STAGE = 6
+NOT_RUN = "not run"
 DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg"]
 
 
@@ -27,6 +29,10 @@ def row_of(standings, names, setting=""):
     named = (row for row in standings.ranked if f"{row.algorithm} + {row.strategy}" == names)
     (row,) = (row for row in named if set(setting.split()) <= set(row.params.split()))
     return row
+
+
+def has_row(standings, names):
+    return any(f"{row.algorithm} + {row.strategy}" == names for row in standings.ranked)
 
 
 def cell(standings, names, metric=None, setting="", **form):
@@ -50,7 +56,8 @@ def after_the_good_data(standings, names):
 
 def by_robot(rows, cell_of):
     columns = [board(f"dicorl-{robot.lower()}") for robot in ROBOTS]
-    return [["", *ROBOTS], *([code(row), *(cell_of(own, row) for own in columns)] for row in rows)]
+    lines = ([code(row), *(cell_of(own, row) if has_row(own, row) else NOT_RUN for own in columns)] for row in rows)
+    return [["", *ROBOTS], *lines]
 
 
 def good_only():
@@ -84,9 +91,8 @@ def by_task_stream():
     strategies = ["separate", "joint", "replay", "generative-replay", "packnet", "multi-head", "naive"]
 
     def performance(name, strategy):
-        if strategy not in {row.strategy for row in board(name).ranked}:
-            return ""
-        return cell(board(name), f"{streams[name]} + {strategy}", decimals=2)
+        names = f"{streams[name]} + {strategy}"
+        return cell(board(name), names, decimals=2) if has_row(board(name), names) else NOT_RUN
 
     headings = ["", *(f"{code(name)}, {code(algorithm)}" for name, algorithm in streams.items())]
     return [headings, *([code(own), *(performance(name, own) for name in streams)] for own in strategies)]
@@ -130,6 +136,15 @@ def unsafe_periods():
     ]
 
 
+def offline_to_online():
+    standings = board("hopper-online")
+    lines = (
+        [code(f"{row.algorithm} + {row.strategy}"), with_margin(standings, row), with_margin(standings, row, "auc")]
+        for row in standings.ranked
+    )
+    return [["", "Final return", "`auc`"], *lines]
+
+
 def plasticity():
     standings = board("cartpole-scrambled")
 
@@ -168,6 +183,7 @@ TABLES = {
     "deep": deep_learners,
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
+    "online": offline_to_online,
     "plasticity": plasticity,
     "bases": bases,
     "spin": unsafe_periods,
