@@ -24,15 +24,19 @@ NOT_RUN = "not run"
 DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg"]
 
 
+def names_of(row):
+    return f"{row.algorithm} + {row.strategy}"
+
+
 def row_of(standings, names, setting=""):
     """The row "algorithm + strategy" that has each word of the setting."""
-    named = (row for row in standings.ranked if f"{row.algorithm} + {row.strategy}" == names)
+    named = (row for row in standings.ranked if names_of(row) == names)
     (row,) = (row for row in named if set(setting.split()) <= set(row.params.split()))
     return row
 
 
 def has_row(standings, names):
-    return any(f"{row.algorithm} + {row.strategy}" == names for row in standings.ranked)
+    return any(names_of(row) == names for row in standings.ranked)
 
 
 def cell(standings, names, metric=None, setting="", **form):
@@ -139,7 +143,7 @@ def unsafe_periods():
 def offline_to_online():
     standings = board("hopper-online")
     lines = (
-        [code(f"{row.algorithm} + {row.strategy}"), with_margin(standings, row), with_margin(standings, row, "auc")]
+        [code(names_of(row)), with_margin(standings, row), with_margin(standings, row, "auc")]
         for row in standings.ranked
     )
     return [["", "Final return", "`auc`"], *lines]
