@@ -36,13 +36,15 @@ class StackedPolicy:
         return torch.from_numpy(weights).float()
 
     def sample(self, weights: Tensor, observations: cb.Array, uniform: cb.Array) -> tuple[cb.Array, cb.Array]:
-        output, draws = self.differentiable_output(weights, self.inputs(observations))[0], torch.from_numpy(uniform).mT
+        from corlbench_builtin.prognosticator import kernels  # numba takes half a second to import
+
+        output = self.differentiable_output(weights, self.inputs(observations))[0]
         if isinstance(self._actions, gym.spaces.Discrete):
-            log_probs = output.log_softmax(1)
-            chosen = (log_probs.exp().cumsum(1)[:, :-1] <= draws).sum(1, keepdim=True)
-            return chosen[:, 0].numpy() + self._actions.start, log_probs.gather(1, chosen)[:, 0].numpy()
+            chosen, log_probs = kernels.draw(output.log_softmax(1).numpy(), uniform)
+            return chosen + self._actions.start, log_probs
         mean, _ = self.mean_and_slope(output.numpy())
-        actions = mean + self.std * torch.special.ndtri(draws.clamp(1e-12, 1 - 1e-12)).float().numpy()
+        draws = torch.from_numpy(uniform).mT.clamp(1e-12, 1 - 1e-12)
+        actions = mean + self.std * torch.special.ndtri(draws).float().numpy()
         return actions.mT.reshape(*uniform.shape[:2], *self._actions.shape or ()), self.log_density(actions - mean)
 
     def inputs(self, observations: cb.Array) -> Tensor:
@@ -54,7 +56,7 @@ class StackedPolicy:
     def differentiable_output(self, weights: Tensor, x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Outputs [seeds, outputs, rows], and the function from derivatives in them to the weights' gradient."""
         if self.width:
-            from corlbench_builtin.prognosticator import kernels  # numba takes half a second to import
+            from corlbench_builtin.prognosticator import kernels
 
             arguments = (weights.numpy(), x.numpy())
             output, hidden = kernels.network(*arguments, self.width, self.spec.action_size)

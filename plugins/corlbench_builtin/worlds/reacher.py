@@ -1,6 +1,7 @@
 """A point in the unit square, and a hidden goal that circles its centre."""
 
 import functools
+from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
@@ -31,7 +32,7 @@ class Reacher(World):
 
     def goals(self, episodes: cb.Array) -> cb.Array:
         angles = 0.001 * self.speed * episodes
-        return 0.5 + 0.45 * np.stack([np.sin(angles), np.cos(angles)], -1)
+        return 0.5 + 0.45 * np.array([np.sin(angles), np.cos(angles)]).T
 
     def start(self, lanes: Lanes, uniform: cb.Array) -> cb.Array:
         return np.full((len(lanes.seeds), 2), 0.5)
@@ -40,18 +41,37 @@ class Reacher(World):
         self, lanes: Lanes, observations: cb.Array, actions: cb.Array, noise: cb.Array
     ) -> tuple[cb.Array, cb.Array, cb.Array]:
         noise = noise.reshape(-1, MOVES_PER_ACTION, 3)
-        moves = np.where(noise[..., :1] < SLIP_CHANCE, SLIP_SIZE * noise[..., 1:], MOVE * DIRECTIONS[actions, None])
-        path = observations[:, None] + moves.cumsum(1)
-        inside = np.logical_and.accumulate((np.abs(path - 0.5) <= 0.5).all(2), 1)  # a wall ends the action
-        at_goal = inside & (np.abs(path - self.goals(lanes.episodes)[:, None]) <= GOAL_HALF_WIDTH).all(2)
-        arrived = at_goal.any(1)
-        last = np.where(arrived, at_goal.argmax(1), inside.sum(1) - 1)
-        positions = np.where(inside[:, :1], path[np.arange(len(path)), last], observations)
+        positions, arrived = _compiled_moves()(observations, DIRECTIONS[actions], noise, self.goals(lanes.episodes))
         return positions, GOAL_REWARD * arrived - ACTION_COST, arrived
 
     def oracle(self, lanes: Lanes) -> cb.Array:
         episodes, which = np.unique(lanes.episodes, return_inverse=True)
         return np.array([_best_return(goal_cells(goal)) for goal in self.goals(episodes)])[which]
+
+
+@functools.cache
+def _compiled_moves() -> Callable[..., tuple[cb.Array, cb.Array]]:
+    import numba  # it takes half a second
+
+    return numba.njit(cache=True)(_moves)
+
+
+def _moves(starts: cb.Array, directions: cb.Array, noise: cb.Array, goals: cb.Array) -> tuple[cb.Array, cb.Array]:
+    """Where an action takes each lane, and whether that is the goal. A wall or the goal ends the action."""
+    positions, arrived = starts.copy(), np.zeros(len(starts), np.bool_)
+    for lane in range(len(starts)):
+        right = up = 0.0
+        for chance, slip_right, slip_up in noise[lane]:
+            right += SLIP_SIZE * slip_right if chance < SLIP_CHANCE else MOVE * directions[lane, 0]
+            up += SLIP_SIZE * slip_up if chance < SLIP_CHANCE else MOVE * directions[lane, 1]
+            x, y = starts[lane, 0] + right, starts[lane, 1] + up
+            if max(abs(x - 0.5), abs(y - 0.5)) > 0.5:
+                break
+            positions[lane] = x, y
+            if max(abs(x - goals[lane, 0]), abs(y - goals[lane, 1])) <= GOAL_HALF_WIDTH:
+                arrived[lane] = True
+                break
+    return positions, arrived
 
 
 def goal_cells(goal: cb.Array) -> tuple[tuple[int, ...], ...]:

@@ -83,11 +83,16 @@ class World(abc.ABC):
             step = (observations, actions, rewards, log_probs, alive)
             columns = columns or [np.zeros((len(alive), self.horizon, *v.shape[1:]), v.dtype) for v in step]
             for column, values in zip(columns, step, strict=True):
-                column[alive, time] = values[alive]
-            last[alive], terminated[alive] = following[alive], self.is_terminal(ended)[alive]
-            observations, alive = following, alive & ~ended
-            if not alive.any():
-                break
+                column[:, time] = values
+            ending = alive if time == self.horizon - 1 else alive & ended
+            if ending.any():
+                last[ending], terminated[ending] = following[ending], self.is_terminal(ended)[ending]
+                alive = alive & ~ending
+                if not alive.any():
+                    break
+            observations = following
+        for column in columns[:-1]:
+            column[~columns[-1]] = 0  # what ended lanes gave
         return cb.Rollouts(*(column.reshape(shape + column.shape[1:]) for column in (*columns, last, terminated)))
 
 
