@@ -181,6 +181,18 @@ def test_only_a_budget_that_repays_it_is_compiled(name, updates, mode):
     assert sizing.setup.mode == mode
 
 
+def planned_setups(seeds, rows, updates):
+    scenario = {
+        "seeds": seeds,
+        "algorithms": [{"name": "iql", "hidden": [64, 64], "sweep": {"expectile": [0.7, 0.9][:rows]}}],
+        "stream": {"stages": [{"data": episodes()}]},
+        "budget": {"updates_per_stage": updates},
+    }
+    plan = api.make_plan(scenario, (), (), None, None, "cpu", ())
+    plan.prepare(lambda *_: None)
+    return [job.setup for job in plan.jobs(dict.fromkeys(plan.keys.values(), ()))]
+
+
 @pytest.mark.parametrize(
     ("seeds", "rows", "updates", "sizes"),
     [
@@ -193,17 +205,13 @@ def test_only_a_budget_that_repays_it_is_compiled(name, updates, mode):
     ],
 )
 def test_any_number_of_seeds_makes_wide_stacks_that_share_one_shape(seeds, rows, updates, sizes):
-    scenario = {
-        "seeds": seeds,
-        "algorithms": [{"name": "iql", "hidden": [64, 64], "sweep": {"expectile": [0.7, 0.9][:rows]}}],
-        "stream": {"stages": [{"data": episodes()}]},
-        "budget": {"updates_per_stage": updates},
-    }
-    plan = api.make_plan(scenario, (), (), None, None, "cpu", ())
-    plan.prepare(lambda *_: None)
-    setups = [job.setup for job in plan.jobs(dict.fromkeys(plan.keys.values(), ()))]
+    setups = planned_setups(seeds, rows, updates)
     assert sorted(len(setup.seeds) for setup in setups) == sorted(sizes * rows)
     assert {setup.stack_width for setup in setups} == {sizes[0]}
+
+
+def test_a_long_run_compiles_again_rather_than_train_a_spare_place():
+    assert {(len(setup.seeds), setup.stack_width) for setup in planned_setups(7, 2, 200_000)} == {(4, 4), (3, 0)}
 
 
 @pytest.mark.slow

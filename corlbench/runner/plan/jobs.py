@@ -156,9 +156,7 @@ class Plan:
 
     def job(self, combination: Combination, seeds: Sequence[int], label: str) -> Job:
         sizing = self.sizings[combination]
-        # What is left of a stack that was partly trained before may be far narrower, so it gets no spare places.
-        is_whole = tuple(seeds) in sizing.stacks and sizing.width <= len(sizing.setup.seeds)
-        setup = attrs.evolve(sizing.setup, seeds=tuple(seeds), stack_width=sizing.width if is_whole else 0)
+        setup = attrs.evolve(sizing.setup, seeds=tuple(seeds), stack_width=sizing.shared_width(seeds))
         return Job(
             self.keys[combination],
             label,

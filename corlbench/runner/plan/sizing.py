@@ -65,6 +65,18 @@ class Sizing:
     def seconds_per_seed(self, flops_per_second: float = 50e9) -> float:
         return self.cost.seconds or self.updates * (self.cost.flops_per_update / flops_per_second + 1e-4)
 
+    def shared_width(self, seeds: Sequence[int]) -> int:
+        """The width of the stacks whose compiled code these seeds share, or 0 if they are better off with their own."""
+        # What is left of a stack that was partly trained before may be far narrower.
+        if tuple(seeds) not in self.stacks or self.width > len(self.setup.seeds):
+            return 0
+        wasted = (self.width - len(seeds)) * self.seconds_per_seed() if self.setup.device == "cpu" else 0
+        return self.width if wasted < _compiling_seconds(self.cost) else 0
+
+
+def _compiling_seconds(cost: Cost) -> float:
+    return _COMPILER_SECONDS + _SECONDS_PER_STEP * cost.compiled_steps
+
 
 def in_runs(seeds: Sequence[int], length: int) -> list[tuple[int, ...]]:
     return [tuple(seeds[start : start + length]) for start in range(0, len(seeds), length)]
@@ -132,7 +144,7 @@ def _size(scenario: Scenario, setup: Setup, cost: Cost, stage_sizes: list[int], 
     updates = cost.updates or setup.budget.updates_per_stage * setup.stages
     turns = math.ceil(uses * math.ceil(seeds / width) / 2)  # on two cores, where one waits while the other compiles
     saved = turns * updates * (_SAVED_PER_PART * cost.parts + _SAVED_PER_BYTE * cost.bytes * width)
-    loss = _COMPILER_SECONDS + _SECONDS_PER_STEP * cost.compiled_steps - saved
+    loss = _compiling_seconds(cost) - saved
     automatic: Mode = "compiled" if cost.parts and loss < _AFFORDABLE_SECONDS else "stacked"
     mode = automatic if engine.mode == "auto" else engine.mode
     lot_size = engine.stack_width or _even_width(seeds, on_a_cpu)
