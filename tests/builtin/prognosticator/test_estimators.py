@@ -8,6 +8,7 @@ import torch
 
 import corlbench as cb
 from corlbench_builtin.forecasters import Constant, Exponential, Fourier, Linear
+from corlbench_builtin.prognosticator import kernels
 from corlbench_builtin.prognosticator.bootstrap import WildBootstrap
 from corlbench_builtin.prognosticator.estimators import discounted, per_decision, per_decision_slopes
 from corlbench_builtin.prognosticator.likelihood import Likelihood
@@ -40,6 +41,12 @@ def test_the_running_product_is_clipped_and_still_gives_a_gradient():
     log_ratios, rewards = torch.tensor([[[8.0], [0.5]]]).log(), torch.tensor([[[1.0], [10.0]]])
     assert per_decision(log_ratios, rewards, 5).item() == pytest.approx(5 * 1 + 4 * 10)
     assert per_decision_slopes(log_ratios, rewards, 5).flatten().tolist() == pytest.approx([45, 40])
+
+
+def test_a_hidden_unit_is_tanh_at_any_size():
+    inputs = np.append(np.linspace(-20, 20, 4001), [-1e30, 1e30]).astype(np.float32)[None, None]
+    outputs, _ = kernels.network(np.array([[1, 0, 1, 0]], np.float32), inputs, 1, 1)
+    np.testing.assert_allclose(outputs, np.tanh(inputs), rtol=1e-6)
 
 
 def test_a_constant_basis_gives_the_ordinary_estimators():

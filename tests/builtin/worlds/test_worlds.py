@@ -48,6 +48,20 @@ def test_a_reacher_action_is_three_moves_that_slip_stop_at_walls_and_find_the_go
     assert rewards.tolist() == [-0.5, -0.5, -0.5, 99.5] and ended.tolist() == [False, False, False, True]
 
 
+def test_a_played_episode_is_zero_after_its_end_and_keeps_its_last_observation():
+    world = reacher.Reacher(0)
+
+    def upwards(_, uniform):
+        return np.zeros(uniform.shape[:2], int), np.full(uniform.shape[:2], -1.0)
+
+    played = world.play(upwards, (0,), 0, world.randomness((0,), 0, "test", 50))
+    arrived = np.abs(played.last_observations - [0.5, 0.95]).max(2) <= reacher.GOAL_HALF_WIDTH
+    assert 0 < arrived.mean() < 1 and (played.terminated == arrived).all()
+    assert (played.rewards.sum(2) == 100 * arrived - 0.5 * played.alive.sum(2)).all()
+    assert played.alive[~arrived].all() and (played.last_observations[..., 1] > 0.9).all()
+    assert (played.log_probs == -1.0 * played.alive).all() and not played.observations[~played.alive].any()
+
+
 @pytest.mark.parametrize("episode", [0, 400, 900])
 def test_the_reachers_oracle_is_what_its_own_policy_earns(episode):
     world = reacher.Reacher(2)
