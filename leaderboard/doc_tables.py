@@ -77,9 +77,9 @@ def by_setting(title, name, algorithms, key, values):
     return [[title, *values], *map(line, algorithms)]
 
 
-def by_strategy(name, algorithms, strategies):
+def by_strategy(name, algorithms, strategies, **form):
     def line(algorithm):
-        return [code(algorithm), *(cell(board(name), f"{algorithm} + {strategy}") for strategy in strategies)]
+        return [code(algorithm), *(cell(board(name), f"{algorithm} + {own}", **form) for own in strategies)]
 
     return [["", *map(code, strategies)], *map(line, algorithms)]
 
@@ -183,6 +183,9 @@ TABLES = {
         "Expectile", "dicorl-fig10-expectile", ["eiql", "iql"], "expectile", [0.7, 0.9, 0.99, 0.999]
     ),
     "tasks": by_task_stream,
+    "uneven-tasks": lambda: by_strategy(
+        "cw10-quality", ["bc"], [row.strategy for row in board("cw10-quality").ranked], decimals=2
+    ),
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "deep": deep_learners,
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
