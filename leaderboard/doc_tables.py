@@ -64,6 +64,17 @@ def by_robot(rows, cell_of):
     return [["", *ROBOTS], *lines]
 
 
+def by_size():
+    small, large = board("dicorl-halfcheetah"), board("dicorl-halfcheetah-large")
+
+    def line(row):
+        finals = (cell(own, row) for own in (small, large))
+        return [code(row), *finals, after_the_good_data(large, row)]
+
+    rows = [row for row in TUNED if has_row(large, row)]
+    return [["", "Small", "Large", "Large, after the medium data"], *map(line, rows)]
+
+
 def good_only():
     standings = board("halfcheetah-good-only")
     rows = standings.ranked
@@ -165,6 +176,7 @@ TABLES = {
     "good-only": good_only,
     "tuned": lambda: by_robot(TUNED, cell_among_rivals),
     "learned": lambda: by_robot([row for row in TUNED if row.endswith(("replay", "naive"))], after_the_good_data),
+    "size": by_size,
     "forgetting": forgetting,
     "strategies": lambda: by_strategy(
         "dicorl-fig5-strategies", ["eiql"], ["replay", "ewc", "agem", "si", "rwalk", "naive"]

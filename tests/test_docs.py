@@ -154,9 +154,12 @@ def test_each_recipe_gives_the_rows_of_its_published_submission():
         assert about.scenario["training"] == planned.file.training, name
 
 
-@pytest.mark.parametrize("robot", ["halfcheetah", "hopper", "walker2d", "ant"])
-def test_a_robots_scenario_has_the_tuned_rows_of_its_board(robot):
+@pytest.mark.parametrize(
+    ("robot", "suffix", "count"),
+    [("halfcheetah", "", 6), ("hopper", "", 6), ("walker2d", "", 6), ("ant", "", 6), ("halfcheetah", "-large", 4)],
+)
+def test_a_robots_scenario_has_the_tuned_rows_of_its_board(robot, suffix, count):
     published = pd.read_csv(ROOT / f"leaderboard/boards/dicorl-{robot}.csv", keep_default_na=False)
-    rows = {combination.row.names for combination in load(f"dicorl-{robot}", Registry()).combinations}
-    assert len(rows) == 6
+    rows = {combination.row.names for combination in load(f"dicorl-{robot}{suffix}", Registry()).combinations}
+    assert len(rows) == count
     assert rows <= set(published[["algorithm", "strategy", "params"]].itertuples(index=False, name=None))
