@@ -16,6 +16,7 @@ from corlbench.report.analysis.labels import labels
 from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.curves import plot_returns
 from corlbench.report.figures.drawing import pens_for
+from corlbench.report.figures.overview import plot_cost
 from corlbench.results.rows import Row
 from corlbench.results.runs import read_run
 from helpers import PENDULUM, command
@@ -153,6 +154,13 @@ def test_figures_fit_a_paper_with_truetype_fonts_and_no_title(folder, name, inch
 def standings_of(folder):
     registry = Registry(only=FOR_REPORTS)
     return Standings(read_run(folder), {"lst": registry.get("metric", "lst")}, registry.all("look"))
+
+
+def test_rows_of_much_the_same_time_keep_clear_of_the_cost_figures_edge(folder, monkeypatch):
+    monkeypatch.setattr(Standings, "seconds", lambda self, row: np.array([1000.0 + self.ranked.index(row)]))
+    (axes,) = plot_cost(standings_of(folder / "short")).axes
+    left, right = axes.get_xlim()
+    assert left == 0 and 1030 < right < 1100
 
 
 def test_bands_lie_within_the_axes(folder):
