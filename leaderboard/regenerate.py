@@ -19,11 +19,28 @@ BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
 SCENARIOS = Registry().all("scenario")
 
 
+def pair(row, is_tuned):
+    """From "ALGORITHM STRATEGY", or from a table with those two keys."""
+    entries = dict(zip(("algorithm", "strategy"), row.split(), strict=True)) if isinstance(row, str) else row
+    tables = {kind: {"name": entry} if isinstance(entry, str) else entry for kind, entry in entries.items()}
+    if is_tuned and (ranges := BOOK["ranges"].get(tables["algorithm"]["name"])):
+        tables["algorithm"] = {"tune": ranges} | tables["algorithm"]
+    return tables
+
+
+def pairs_in(scenario):
+    """Its pairs by "ALGORITHM STRATEGY"."""
+    pairs = [pair(own, False) for own in tomllib.loads(SCENARIOS[scenario].read_text(encoding="utf-8"))["pairs"]]
+    return {f"{own['algorithm']['name']} {own['strategy']['name']}": own for own in pairs}
+
+
 def submissions_of(scenario, recipe):
     """Each one's name, with its scenario and its own recipe."""
     rows = recipe.get("rows", [])
     parts = {f"{scenario}-{part}": own for part, own in rows.items()} if isinstance(rows, dict) else {scenario: rows}
     for name, own_rows in parts.items():
+        if recipe.get("from_scenario"):
+            own_rows = [pairs_in(scenario)[row] for row in own_rows]
         own = recipe | {"rows": own_rows}
         if "speeds" not in recipe:
             yield name, (scenario, own)
@@ -38,15 +55,6 @@ RECIPES = dict(
     for scenario in fnmatch.filter(SCENARIOS, pattern)
     for submission in submissions_of(scenario, recipe)
 )
-
-
-def pair(row, is_tuned):
-    """From "ALGORITHM STRATEGY", or from a table with those two keys."""
-    entries = dict(zip(("algorithm", "strategy"), row.split(), strict=True)) if isinstance(row, str) else row
-    tables = {kind: {"name": entry} if isinstance(entry, str) else entry for kind, entry in entries.items()}
-    if is_tuned and (ranges := BOOK["ranges"].get(tables["algorithm"]["name"])):
-        tables["algorithm"] = {"tune": ranges} | tables["algorithm"]
-    return tables
 
 
 def settings_of(recipe):
