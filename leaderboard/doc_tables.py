@@ -17,7 +17,7 @@ PAGES = [
     *(ROOT / f"docs/{name}.md" for name in ("claims", "drift", "online", "ratchet", "suite", "tasks")),
 ]
 TUNED = ["iql + ratchet", "eiql + replay", "iql + replay", "iql + return-weighted"]
-TUNED += [f"{name} + replay" for name in ("td3bc", "edac", "sac-n", "fql")]
+TUNED += [f"{name} + replay" for name in ("td3bc", "edac", "sac-n", "fql", "dt")]
 TUNED += ["bc + top-episodes", "iql + naive", "iql + joint"]
 LAST_MEDIUM_STAGE = 6
 NOT_RUN = "not run"

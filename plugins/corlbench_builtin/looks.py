@@ -29,7 +29,7 @@ _METHODS_OF = {
     _PINK: "iql+forecast iql+multi-head sac-n+replay sac-n+naive awac+naive",
     _GREY: "iql+naive",
     _OLIVE: "iql+generative-replay iql+recency edac+replay edac+naive eiql+scratch",
-    _SKY: "iql+packnet bc+packnet eiql+naive cql+replay rlpd+naive",
+    _SKY: "iql+packnet bc+packnet eiql+naive cql+replay rlpd+naive dt+replay",
     _BLACK: "iql+joint bc+joint ppo+scratch cql+naive sac+naive",
     _NAVY: "iql+scratch fql+replay fql+naive awac+replay",
 }
