@@ -28,10 +28,11 @@ def pair(row, is_tuned):
     return tables
 
 
-def pairs_in(scenario):
-    """Its pairs by "ALGORITHM STRATEGY"."""
+def pairs_in(scenario, rows):
+    """The scenario's pair for each "ALGORITHM STRATEGY"."""
     pairs = [pair(own, False) for own in tomllib.loads(SCENARIOS[scenario].read_text(encoding="utf-8"))["pairs"]]
-    return {f"{own['algorithm']['name']} {own['strategy']['name']}": own for own in pairs}
+    by_name = {f"{own['algorithm']['name']} {own['strategy']['name']}": own for own in pairs}
+    return [by_name[row] for row in rows]
 
 
 def submissions_of(scenario, recipe):
@@ -40,7 +41,7 @@ def submissions_of(scenario, recipe):
     parts = {f"{scenario}-{part}": own for part, own in rows.items()} if isinstance(rows, dict) else {scenario: rows}
     for name, own_rows in parts.items():
         if recipe.get("from_scenario"):
-            own_rows = [pairs_in(scenario)[row] for row in own_rows]
+            own_rows = pairs_in(scenario, own_rows)
         own = recipe | {"rows": own_rows}
         if "speeds" not in recipe:
             yield name, (scenario, own)
