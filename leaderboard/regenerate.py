@@ -35,8 +35,15 @@ def pairs_in(scenario, rows):
     return [by_name[row] for row in rows]
 
 
+def budget_of(scenario):
+    (budget,) = (own for pattern, own in BOOK["budgets"].items() if fnmatch.fnmatch(scenario, pattern))
+    return budget
+
+
 def submissions_of(scenario, recipe):
     """Each one's name, with its scenario and its own recipe."""
+    if "tuning" in recipe:
+        recipe = recipe | {"tuning": budget_of(scenario) | recipe["tuning"]}
     rows = recipe.get("rows", [])
     parts = {f"{scenario}-{part}": own for part, own in rows.items()} if isinstance(rows, dict) else {scenario: rows}
     for name, own_rows in parts.items():
