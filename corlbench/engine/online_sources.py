@@ -66,8 +66,18 @@ class RolloutSource:
         if "loss" in weights or np.count_nonzero(np.diff(weights["knots"][0])) > 1:
             drawn = self._replay.choose(position, moment, block, shape)
         else:
-            epochs, places = np.divmod(block * BLOCK * shape[1] + np.arange(shape[0] * shape[1]), count)
-            seed, spanned = self._seeds[position], range(epochs[0], epochs[-1] + 1)
-            orders = np.stack([random_generator(seed, "epoch", moment, epoch).permutation(count) for epoch in spanned])
-            drawn = {"rows": first + orders[epochs - epochs[0], places].reshape(shape)}
+            drawn = {"rows": first + _in_epochs(self._seeds[position], moment, block, shape, count)}
         return drawn | {f"notes/{name}": values[drawn["rows"] - first] for name, values in self.notes[position].items()}
+
+
+def _in_epochs(seed: int, moment: int, block: int, shape: tuple[int, int], steps: int) -> Array:
+    """A block's part of an endless series of shuffles of that many steps.
+
+    Making a generator costs far more than a short shuffle, so each serves as many epochs as fit in a batch.
+    """
+    updates, batch = shape
+    epochs = np.tile(np.arange(steps), (max(1, batch // steps), 1))
+    groups, places = np.divmod(block * BLOCK * batch + np.arange(updates * batch), epochs.size)
+    generators = (random_generator(seed, "epoch", moment, group) for group in range(groups[0], groups[-1] + 1))
+    orders = np.stack([random.permuted(epochs, axis=1).ravel() for random in generators])
+    return orders[groups - groups[0], places].reshape(shape)

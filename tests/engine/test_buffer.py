@@ -62,13 +62,14 @@ def test_steps_that_came_after_the_weighing_are_drawn_as_often_as_the_others(cap
     np.testing.assert_allclose(shares, (np.arange(50) >= 50 - held) / held, rtol=0.07)
 
 
-def test_an_epoch_has_each_step_once_and_its_own_notes():
+@pytest.mark.parametrize("batch", [9, 75, 120])
+def test_an_epoch_has_each_step_once_and_its_own_notes(batch):
     buffer = Buffer(1, SPEC, 30)
     buffer.make_room(30, 30)
     buffer.append(0, numbered(0, [False] * 30))
     source = RolloutSource((0,), Memory((0,), SPEC, "cpu"), buffer, [{"knots": weight_runs(np.ones(30))}])
     source.notes = [{"twice": 2 * np.arange(30)}]
-    epochs = drawn_steps(source, buffer, (50, 9), blocks=2).reshape(-1, 30)
+    epochs = drawn_steps(source, buffer, (50, batch), blocks=2).reshape(-1, 30)
     assert (np.sort(epochs) == np.arange(30)).all() and len(np.unique(epochs, axis=0)) == len(epochs)
-    drawn = source.choose(0, 0, 0, (50, 9))
+    drawn = source.choose(0, 0, 0, (50, batch))
     np.testing.assert_array_equal(drawn["notes/twice"], 2 * buffer.rows[drawn["rows"], REWARD])
