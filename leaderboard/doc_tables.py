@@ -113,20 +113,12 @@ def by_task_stream():
     return [headings, *([code(own), *(performance(name, own) for name in streams)] for own in strategies)]
 
 
-def by_speed(name, metric, decimals):
+def by_speed(name, metric, decimals, methods=DRIFT_METHODS):
     def line(speed):
         options = {"setting": f"stream.speed={speed}", "decimals": decimals}
-        return [speed, *(cell(board(name), f"{own} + naive", metric, **options) for own in DRIFT_METHODS)]
+        return [speed, *(cell(board(name), f"{own} + naive", metric, **options) for own in methods)]
 
-    return [["Speed", *map(code, DRIFT_METHODS)], *map(line, range(5))]
-
-
-def deep_learners():
-    names = ["sac", "ppo"]
-    regrets = (
-        cell(board("recommender-speeds"), f"{own} + naive", setting="stream.speed=2", decimals=3) for own in names
-    )
-    return [["Speed", *map(code, names)], [2, *regrets]]
+    return [["Speed", *map(code, methods)], *map(line, range(5))]
 
 
 def bases():
@@ -198,8 +190,7 @@ TABLES = {
     "uneven-tasks": lambda: by_strategy(
         "cw10-quality", ["bc"], [row.strategy for row in board("cw10-quality").ranked], decimals=2
     ),
-    "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
-    "deep": deep_learners,
+    "recommender": lambda: by_speed("recommender-speeds", "regret", 3, [*DRIFT_METHODS, "sac", "ppo"]),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
     "online": offline_to_online,
