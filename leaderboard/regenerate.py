@@ -6,6 +6,8 @@ and doc_figures.py.
 
 import argparse
 import fnmatch
+import functools
+import operator
 import tomllib
 from pathlib import Path
 
@@ -19,31 +21,30 @@ BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
 SCENARIOS = Registry().all("scenario")
 
 
-def pair(row, is_tuned):
-    """From "ALGORITHM STRATEGY", or from a table with those two keys."""
+def pair(row, ranges):
+    """From "ALGORITHM STRATEGY", or from a table with those two keys. `ranges` has each algorithm's `tune` table."""
     entries = dict(zip(("algorithm", "strategy"), row.split(), strict=True)) if isinstance(row, str) else row
     tables = {kind: {"name": entry} if isinstance(entry, str) else entry for kind, entry in entries.items()}
-    if is_tuned and (ranges := BOOK["ranges"].get(tables["algorithm"]["name"])):
-        tables["algorithm"] = {"tune": ranges} | tables["algorithm"]
+    if own_ranges := ranges.get(tables["algorithm"]["name"]):
+        tables["algorithm"] = {"tune": own_ranges} | tables["algorithm"]
     return tables
 
 
 def pairs_in(scenario, rows):
     """The scenario's pair for each "ALGORITHM STRATEGY"."""
-    pairs = [pair(own, False) for own in tomllib.loads(SCENARIOS[scenario].read_text(encoding="utf-8"))["pairs"]]
+    pairs = [pair(own, {}) for own in tomllib.loads(SCENARIOS[scenario].read_text(encoding="utf-8"))["pairs"]]
     by_name = {f"{own['algorithm']['name']} {own['strategy']['name']}": own for own in pairs}
     return [by_name[row] for row in rows]
 
 
-def budget_of(scenario):
-    (budget,) = (own for pattern, own in BOOK["budgets"].items() if fnmatch.fnmatch(scenario, pattern))
-    return budget
+def budget_of(submission):
+    """Later patterns amend earlier ones."""
+    budgets = [own for pattern, own in BOOK["budgets"].items() if fnmatch.fnmatch(submission, pattern)]
+    return functools.reduce(operator.or_, budgets)
 
 
 def submissions_of(scenario, recipe):
     """Each one's name, with its scenario and its own recipe."""
-    if "tuning" in recipe:
-        recipe = recipe | {"tuning": budget_of(scenario) | recipe["tuning"]}
     rows = recipe.get("rows", [])
     parts = {f"{scenario}-{part}": own for part, own in rows.items()} if isinstance(rows, dict) else {scenario: rows}
     for name, own_rows in parts.items():
@@ -65,8 +66,15 @@ RECIPES = dict(
 )
 
 
+def ranges_of(recipe):
+    if not recipe.get("tuned"):
+        return {}
+    amended = recipe.get("ranges", {})
+    return {algorithm: usual | amended.get(algorithm, {}) for algorithm, usual in BOOK["ranges"].items()}
+
+
 def settings_of(recipe):
-    pairs = [pair(row, "tuning" in recipe) for row in recipe["rows"]]
+    pairs = [pair(row, ranges_of(recipe)) for row in recipe["rows"]]
     rows = {"algorithms": [], "pairs": pairs} if pairs else {}
     return {"engine.mode": "compiled"} | rows | recipe.get("set", {})
 
@@ -74,8 +82,8 @@ def settings_of(recipe):
 def regenerate(submission, workers):
     scenario, recipe = RECIPES[submission]
     folder, settings = Path("results", submission), settings_of(recipe)
-    if "tuning" in recipe:
-        tuned = cb.tune(scenario, f"{folder}-tuning", set=settings, workers=workers, **recipe["tuning"])
+    if recipe.get("tuned"):
+        tuned = cb.tune(scenario, f"{folder}-tuning", set=settings, workers=workers, **budget_of(submission))
         (ROOT / "trials").mkdir(exist_ok=True)
         (ROOT / "trials" / f"{submission}.csv").write_bytes(as_csv(tuned.trials))
         scenario, settings = tuned.scenario, {}

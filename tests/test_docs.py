@@ -147,8 +147,9 @@ def test_each_recipe_gives_the_rows_of_its_published_submission():
         planned = load(scenario, registry, settings=script["settings_of"](recipe))
         about = read_about(ROOT / "leaderboard/submissions" / name)
         rows = [combination.row for combination in planned.combinations]
-        if tuning := recipe.get("tuning"):
-            assert {(row.method, row.trials) for row in about.rows} == {(row.method, tuning["trials"]) for row in rows}
+        if recipe.get("tuned"):
+            trials = script["budget_of"](name)["trials"]
+            assert {(row.method, row.trials) for row in about.rows} == {(row.method, trials) for row in rows}
         else:
             assert {row.names for row in about.rows} == {row.names for row in rows}, name
         assert about.scenario["training"] == planned.file.training, name
