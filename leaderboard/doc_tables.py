@@ -192,7 +192,7 @@ TABLES = {
     ),
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3, [*DRIFT_METHODS, "sac", "ppo"]),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
-    "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
+    "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2, [*DRIFT_METHODS, "sac", "ppo"]),
     "online": offline_to_online,
     "plasticity": plasticity,
     "bases": bases,
