@@ -21,7 +21,7 @@ TUNED += [f"{name} + replay" for name in ("td3bc", "edac", "sac-n", "fql", "dt")
 TUNED += ["bc + top-episodes", "iql + naive", "iql + joint"]
 LAST_MEDIUM_STAGE = 6
 NOT_RUN = "not run"
-DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg"]
+DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg", "sac", "ppo"]
 
 
 def names_of(row):
@@ -113,12 +113,12 @@ def by_task_stream():
     return [headings, *([code(own), *(performance(name, own) for name in streams)] for own in strategies)]
 
 
-def by_speed(name, metric, decimals, methods=DRIFT_METHODS):
+def by_speed(name, metric, decimals):
     def line(speed):
         options = {"setting": f"stream.speed={speed}", "decimals": decimals}
-        return [speed, *(cell(board(name), f"{own} + naive", metric, **options) for own in methods)]
+        return [speed, *(cell(board(name), f"{own} + naive", metric, **options) for own in DRIFT_METHODS)]
 
-    return [["Speed", *map(code, methods)], *map(line, range(5))]
+    return [["Speed", *map(code, DRIFT_METHODS)], *map(line, range(5))]
 
 
 def bases():
@@ -190,9 +190,9 @@ TABLES = {
     "uneven-tasks": lambda: by_strategy(
         "cw10-quality", ["bc"], [row.strategy for row in board("cw10-quality").ranked], decimals=2
     ),
-    "recommender": lambda: by_speed("recommender-speeds", "regret", 3, [*DRIFT_METHODS, "sac", "ppo"]),
+    "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
-    "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2, [*DRIFT_METHODS, "sac", "ppo"]),
+    "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
     "online": offline_to_online,
     "plasticity": plasticity,
     "bases": bases,
