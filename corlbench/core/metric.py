@@ -20,6 +20,8 @@ class Metric:
 
     compute: Callable[[pd.DataFrame], float]
     higher_is_better: bool = attrs.field(kw_only=True)
+    title: str = attrs.field(default="", kw_only=True)
+    """What a figure's axis calls it, where its name will not do."""
     ranks: bool = attrs.field(default=True, kw_only=True)
     """Whether it may order a leaderboard. Forgetting may not: what learns nothing forgets nothing."""
     normalised: bool = attrs.field(default=False, kw_only=True)

@@ -16,3 +16,9 @@ def counted(count: int, noun: str) -> str:
 def first_line(documented: object) -> str:
     """Of its docstring."""
     return inspect.cleandoc(documented.__doc__ or "").partition("\n")[0]
+
+
+def as_title(name: str) -> str:
+    """Such as "Value networks" for value_networks."""
+    words = re.sub(r"[._-]", " ", name)
+    return words[:1].upper() + words[1:]

@@ -17,6 +17,7 @@ from corlbench.report.analysis.standings import Standings
 from corlbench.report.figures.curves import plot_returns
 from corlbench.report.figures.drawing import pens_for
 from corlbench.report.figures.overview import plot_cost
+from corlbench.report.figures.sweeps import plot_sweep
 from corlbench.results.rows import Row
 from corlbench.results.runs import read_run
 from helpers import PENDULUM, command
@@ -151,9 +152,9 @@ def test_figures_fit_a_paper_with_truetype_fonts_and_no_title(folder, name, inch
     assert "IQL + replay" in text and "interval" not in text
 
 
-def standings_of(folder):
+def standings_of(folder, metric="lst"):
     registry = Registry(only=FOR_REPORTS)
-    return Standings(read_run(folder), {"lst": registry.get("metric", "lst")}, registry.all("look"))
+    return Standings(read_run(folder), {metric: registry.get("metric", metric)}, registry.all("look"))
 
 
 def test_rows_of_much_the_same_time_keep_clear_of_the_cost_figures_edge(folder, monkeypatch):
@@ -161,6 +162,14 @@ def test_rows_of_much_the_same_time_keep_clear_of_the_cost_figures_edge(folder, 
     (axes,) = plot_cost(standings_of(folder / "short")).axes
     left, right = axes.get_xlim()
     assert left == 0 and 1030 < right < 1100
+
+
+@pytest.mark.parametrize(("metric", "title"), [("nregret", "Normalised regret"), ("regret", "Regret")])
+def test_a_sweeps_axes_are_named_in_words(tmp_path, metric, title):
+    settings = {"stream.episodes": 5, "stream.sweep.speed": [0, 2], "metrics": [metric]}
+    cb.run("recommender-speeds", tmp_path, algorithms=["onpg"], seeds=2, set=settings, workers=1)
+    (axes,) = plot_sweep(standings_of(tmp_path, metric)).axes
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("Speed", title)
 
 
 def test_bands_lie_within_the_axes(folder):

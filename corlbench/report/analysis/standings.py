@@ -22,6 +22,7 @@ from corlbench.results.rows import Row
 from corlbench.results.runs import Run
 from corlbench.results.table_files import ROW
 from corlbench.util.errors import summary
+from corlbench.util.wording import as_title
 
 FINAL_RETURN = "final return"
 LOGGING_POLICY = "logging-policy"
@@ -55,6 +56,10 @@ class Standings:
         """Whether the ranking metric is on the scale of normalised scores."""
         metric = self._computed[self.ranking]
         return metric.normalised and metric.higher_is_better
+
+    @property
+    def ranking_title(self) -> str:
+        return self._computed[self.ranking].title or as_title(self.ranking)
 
     def explanation(self, metric: str) -> str:
         return self._computed[metric].description

@@ -39,7 +39,8 @@ def plot_cost(standings: Standings) -> Figure | None:
         (mean, low, _), seconds = standings.interval(row, standings.ranking), standings.seconds(row).mean()
         axes.errorbar(seconds, mean, mean - low, fmt=pen.marker, ms=3.5, color=pen.colour, label=pen.text)
     axes.update_datalim([(0, 0)], updatey=False)  # or rows of much the same time get no margin on the right
-    axes.set(xlabel="Seconds per seed, with evaluation", ylabel=standings.ranking, xlim=0)
+    axes.set(xlabel="Seconds per seed, with evaluation", xlim=0)
+    axes.set_ylabel(standings.ranking_title, parse_math=False)
     return add_legend(figure)
 
 

@@ -22,6 +22,7 @@ from corlbench.report.figures.drawing import (
     pens_for,
 )
 from corlbench.results.rows import Row
+from corlbench.util.wording import as_title
 
 
 def plot_sweep(standings: Standings) -> Figure | None:
@@ -61,7 +62,8 @@ def draw_sweep(axes: Axes, standings: Standings, pens: Mapping[Row, Pen], key: s
         axes.set_xscale("log")
     elif len(ticks) <= 10 and np.diff(ticks).min() > np.ptp(ticks) / 15:
         axes.set_xticks(ticks)
-    axes.set(xlabel=key, ylabel=standings.ranking)
+    axes.set_xlabel(as_title(key.removeprefix("stream.").removeprefix("budget.")), parse_math=False)
+    axes.set_ylabel(standings.ranking_title, parse_math=False)
 
 
 def plot_weights(standings: Standings) -> Figure | None:
