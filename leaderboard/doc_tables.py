@@ -143,13 +143,11 @@ def unsafe_periods():
     ]
 
 
-def offline_to_online():
-    standings = board("hopper-online")
-    lines = (
-        [code(names_of(row)), with_margin(standings, row), with_margin(standings, row, "auc")]
-        for row in standings.ranked
-    )
-    return [["", "Final return", "`auc`"], *lines]
+def by_metric(name, headings):
+    """The whole board, with a column for each metric that has a heading."""
+    standings = board(name)
+    lines = ([code(names_of(row)), *(with_margin(standings, row, own) for own in headings)] for row in standings.ranked)
+    return [["", *headings.values()], *lines]
 
 
 def plasticity():
@@ -193,7 +191,8 @@ TABLES = {
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
-    "online": offline_to_online,
+    "online": lambda: by_metric("hopper-online", {"lst": "Final return", "auc": "`auc`"}),
+    "robot-drift": lambda: by_metric("halfcheetah-drift", {"per": "Mean return", "lst": "Final return"}),
     "plasticity": plasticity,
     "bases": bases,
     "spin": unsafe_periods,

@@ -88,9 +88,9 @@ def joint():
 def ranking():
     def line(method):
         mean, low, high = suite().iqm(method)
-        return [method.text, f"{mean:.1f}", f"{low:.1f} to {high:.1f}"]
+        return [method.text, f"{mean:.1f}", f"{low:.1f} to {high:.1f}", len(suite().scores[method])]
 
-    return [["", "IQM", "95% interval"], *map(line, suite().scores)]
+    return [["", "IQM", "95% interval", "Seeds"], *map(line, suite().scores)]
 
 
 def against_rivals():

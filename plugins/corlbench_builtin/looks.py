@@ -21,8 +21,8 @@ _TITLES = {name: name.upper() for name in _CAPITALS.split()} | {
 }
 _METHODS_OF = {
     _RED: "iql+ratchet bc+ratchet pro-ols eiql+ewc sac+redo ppo+redo",
-    _BLUE: "eiql+replay pro-wls sac+replay ppo+shrink-perturb",
-    _ORANGE: "iql+replay bc+replay onpg eiql+agem",
+    _BLUE: "eiql+replay pro-wls ppo+shrink-perturb",
+    _ORANGE: "iql+replay bc+replay sac+replay onpg eiql+agem",
     _GREEN: "iql+upper-group ftrl-pg td3bc+replay eiql+si sac+l2-init ppo+l2-init bc+return-weighted dt+naive",
     _PURPLE: "bc+upper-group bc+top-episodes bc+naive spin eiql+rwalk sac+continual-backprop ppo+continual-backprop",
     _BROWN: "iql+return-weighted iql+separate bc+separate iql+foresight ppo+naive td3bc+naive",
