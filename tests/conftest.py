@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import settings
 
 from corlbench.engine.backend.hardware import choose_device, one_core
 
+gc.set_threshold(50_000)  # as in the command line
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

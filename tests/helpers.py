@@ -1,8 +1,5 @@
 """Small data, learners and scenarios for the tests."""
 
-import subprocess
-import sys
-
 import attrs
 import gymnasium as gym
 import numpy as np
@@ -25,7 +22,6 @@ SMALL |= {"rlpd": {"critics": 3, "updates_per_step": 2}, "ppo": {"rollout_steps"
 SMALL |= {"redo": {"every": 2, "threshold": 0.5}, "continual-backprop": {"every": 2, "maturity": 0, "rate": 0.05}}
 SMALL |= {"fql": {"flow_steps": 2}, "dt": {"context": 3, "heads": 2}}
 SMALL["generative-replay"] = {"hidden": (8,), "transitions": 50}
-COMMAND = [sys.executable, "-m", "corlbench"]
 
 PENDULUM = """\
 name = "tiny"
@@ -115,7 +111,3 @@ def train(learner, *stages, first=1):
 
 def tensors(learner):
     return learner.state_dict()["tensors"]
-
-
-def command(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)

@@ -13,11 +13,12 @@ import pandas as pd
 import pytest
 
 import corlbench as cb
+from commands import command
 from corlbench.plugin.registry import Registry
 from corlbench.report.analysis.labels import labels
 from corlbench.results.runs import read_about
 from corlbench.scenario.loading import load
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 from log_helpers import table
 
 ROOT = Path(__file__).parents[1]
@@ -58,6 +59,7 @@ def commands(page):
 
 
 SHORT = ["--set", "budget.updates_per_stage=5", "--set", "training.hidden=[8]", "--workers", "1", "--seeds", "2"]
+UNCOMPILED = ["--set", "engine.mode=stacked"]  # compiling would be most of so short a run
 
 
 @pytest.mark.slow
@@ -105,7 +107,7 @@ def test_from_raw_files_to_exported_policies(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     for _, *arguments in commands("deploy.md"):
-        done = command(*arguments)
+        done = command(*arguments, *(UNCOMPILED if arguments[0] == "run" else []))
         assert done.returncode == 0, done.stderr
     names, truth = {}, runpy.run_path("examples/make_logs.py")
     for code in examples("deploy.md", "python"):

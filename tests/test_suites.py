@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 import corlbench as cb
+from commands import command
 from corlbench.plugin.registry import Registry
 from corlbench.scenario.loading import load
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 
 PLUGIN = """
 from pathlib import Path

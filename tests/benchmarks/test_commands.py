@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import corlbench as cb
+from commands import cold_command
 from corlbench.results.runs import from_cells, run_files
 from corlbench.results.store import Cell
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 
 
 def timed(benchmark, *arguments):
-    assert benchmark.pedantic(command, arguments, rounds=3, warmup_rounds=1).returncode == 0
+    assert benchmark.pedantic(cold_command, arguments, rounds=3, warmup_rounds=1).returncode == 0
 
 
 def test_help(benchmark):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import corlbench as cb
+from commands import command
 from corlbench.data.behaviour import SHIPPED, BehaviourPolicy, roll_out, uniform_behaviour
 from corlbench.envs.rollout import play
 from corlbench_builtin.streams.datasets import D4RL_REFERENCES
-from helpers import command
 
 
 def quiet(*_):

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import corlbench as cb
-from helpers import command, episodes
+from commands import command
+from helpers import episodes
 
 SMALL = {"seeds": 2, "training": {"hidden": [16], "learning_rate": 1e-2}, "engine": {"precision": "fp32"}}
 STANDALONE = """

@@ -10,6 +10,7 @@ import pytest
 from scipy import stats
 
 import corlbench as cb
+from commands import command
 from corlbench.plugin.registry import FOR_REPORTS, Registry
 from corlbench.report.analysis.comparison import Across, indistinct
 from corlbench.report.analysis.labels import labels
@@ -20,7 +21,7 @@ from corlbench.report.figures.overview import plot_cost
 from corlbench.report.figures.sweeps import plot_sweep
 from corlbench.results.rows import Row
 from corlbench.results.runs import read_run
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 
 HOSTILE = "<b>=1+1 a_b% NA</b> | \\input{x} $é [y]"
 

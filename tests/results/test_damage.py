@@ -12,9 +12,10 @@ import pytest
 import torch
 
 import corlbench as cb
+from commands import cold_command, command
 from corlbench.data.behaviour import SHIPPED, BehaviourPolicy
 from corlbench.runner import training
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 from log_helpers import pendulum, read, table
 
 SCENARIO = tomllib.loads(PENDULUM) | {"strategies": ["naive"], "training": {"hidden": [32, 32]}}
@@ -121,7 +122,9 @@ def test_what_cannot_be_made_again_is_named_and_left(tmp_path):
 
 
 def with_little_room(limit, *arguments, **options):
-    return command(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)), **options)
+    return cold_command(
+        *arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)), **options
+    )
 
 
 @pytest.mark.parametrize(

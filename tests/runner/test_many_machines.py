@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import corlbench as cb
+from commands import COMMAND, cold_command, command
 from corlbench import api
 from corlbench.engine.backend import hardware
 from corlbench.runner.plan import sizing, staffing
-from helpers import COMMAND, PENDULUM, command
+from helpers import PENDULUM
 
 SWEEP = PENDULUM.replace('["iql"]', '[{ name = "iql", sweep = { expectile = [0.7, 0.9] } }]') + "stack_width = 1\n"
 
@@ -114,7 +115,7 @@ def test_a_login_node_plans_for_the_stated_gpu(scenario, monkeypatch):
 
 
 def test_slurm_is_refused_where_there_is_none(tmp_path, scenario):
-    done = command("run", scenario, "--slurm", "--out", tmp_path / "out", env=os.environ | {"PATH": str(tmp_path)})
+    done = cold_command("run", scenario, "--slurm", "--out", tmp_path / "out", env=os.environ | {"PATH": str(tmp_path)})
     assert (done.returncode, "this machine has no Slurm" in done.stderr) == (2, True)
 
 

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import corlbench as cb
-from helpers import COMMAND, PENDULUM, command
+from commands import COMMAND, cold_command, command
+from helpers import PENDULUM
 
 # Saves at every block, in whichever process trains, and waits in stage 2 for as long as the file "hold" exists.
 GATE = """
@@ -137,7 +138,7 @@ def test_a_script_needs_no_main_guard_and_can_define_its_plugin_in_place(folder,
 
 
 def test_bad_input_is_one_line_and_exit_status_2(folder):
-    finished = command("run", "tiny.toml", "-a", "iqll", cwd=folder)
+    finished = cold_command("run", "tiny.toml", "-a", "iqll", cwd=folder)
     assert (finished.returncode, finished.stdout) == (2, "")
     assert finished.stderr == "Error: tiny.toml: algorithms: item 1: unknown algorithm 'iqll'. Did you mean 'iql'?\n"
     assert not (folder / "results").exists()
@@ -167,5 +168,5 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.slow
 def test_a_pipe_that_has_no_arrows_gets_the_tables(folder):
     for arguments in (["list", "metrics"], ["run", "tiny.toml", "--plugin", "gate.py", "-s", "naive", "--workers", 1]):
-        done = command(*arguments, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+        done = cold_command(*arguments, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
         assert done.returncode == 0 and "lst" in done.stdout and "leaked" not in done.stderr

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import corlbench as cb
+from commands import command
 from corlbench.testing import Nonconformance, checks
-from helpers import command
 
 EXAMPLE = Path(__file__).parents[2] / "plugins/corlbench-example"
 

@@ -13,9 +13,10 @@ import pandas as pd
 import pytest
 
 import corlbench as cb
+from commands import cold_command
 from corlbench import api
 from corlbench.util.fingerprint.code import UserCode
-from helpers import PENDULUM, command
+from helpers import PENDULUM
 from log_helpers import pendulum
 
 FILES = {
@@ -234,7 +235,9 @@ def test_editing_or_moving_a_built_in_file_retrains_nothing_and_changes_no_board
     (tmp_path / "tiny.toml").write_text(PENDULUM)
     first = cb.run(tmp_path / "tiny.toml", tmp_path / "out", workers=1)
     about = (tmp_path / "out/run.json").read_text()
-    again = command("run", "tiny.toml", "--out", "out", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(copy.parent)})
+    again = cold_command(
+        "run", "tiny.toml", "--out", "out", cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(copy.parent)}
+    )
     assert again.returncode == 0 and "Ended" not in again.stderr
     assert (tmp_path / "out/run.json").read_text() == about
     assert pd.read_csv(tmp_path / "out/scores.csv", float_precision="round_trip")["return"].equals(

@@ -8,7 +8,7 @@ import pytest
 from minari.data_collector import EpisodeBuffer
 
 import corlbench as cb
-from helpers import command
+from commands import command
 from log_helpers import read, stream_of
 
 SMALL = {"seeds": 1, "algorithms": ["bc"], "budget": {"updates_per_stage": 5}, "training": {"hidden": [8]}}

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import corlbench as cb
-from helpers import command, episodes
+from commands import command
+from helpers import episodes
 from log_helpers import READERS, pendulum, read, table
 
 DATA = pendulum(3, steps=20)
