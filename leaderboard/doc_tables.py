@@ -21,6 +21,7 @@ TUNED += [f"{name} + replay" for name in ("td3bc", "edac", "sac-n", "fql", "dt")
 TUNED += ["bc + top-episodes", "iql + naive", "iql + joint"]
 LAST_MEDIUM_STAGE = 6
 NOT_RUN = "not run"
+ONLINE_METRICS = {"lst": "Final return", "auc": "`auc`"}
 DRIFT_METHODS = ["pro-ols", "pro-wls", "onpg", "ftrl-pg", "sac", "ppo"]
 
 
@@ -191,7 +192,8 @@ TABLES = {
     "recommender": lambda: by_speed("recommender-speeds", "regret", 3),
     "reacher": lambda: by_speed("reacher-speeds", "nregret", 2),
     "diabetes": lambda: by_speed("diabetes-speeds", "nregret", 2),
-    "online": lambda: by_metric("hopper-online", {"lst": "Final return", "auc": "`auc`"}),
+    "poor-logs": lambda: by_metric("hopper-online", ONLINE_METRICS),
+    "medium-logs": lambda: by_metric("halfcheetah-online", ONLINE_METRICS),
     "robot-drift": lambda: by_metric("halfcheetah-drift", {"per": "Mean return", "lst": "Final return"}),
     "plasticity": plasticity,
     "bases": bases,
