@@ -18,7 +18,8 @@ from corlbench.results.table_files import as_csv
 
 ROOT = Path(__file__).parent
 BOOK = tomllib.loads((ROOT / "recipes.toml").read_text(encoding="utf-8"))
-SCENARIOS = Registry().all("scenario")
+REGISTRY = Registry()
+SCENARIOS = REGISTRY.all("scenario")
 
 
 def pair(row, ranges):

@@ -157,6 +157,20 @@ def test_each_recipe_gives_the_rows_of_its_published_submission():
         assert about.scenario["training"] == planned.file.training, name
 
 
+def test_no_tuned_row_is_clearly_below_its_defaults(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "leaderboard")
+    script = importlib.import_module("against_defaults")
+    checked = pd.read_csv(script.OUTCOME).set_index(["submission", "row"])
+    published = {(name, row.titled("")): own.interval(row, own.ranking)[0] for name, own, row in script.rows_in_doubt()}
+    assert checked["tuned"].to_dict() == pytest.approx(published), "run python leaderboard/against_defaults.py"
+    assert (checked["gain_high"] >= 0).all()
+
+
+def test_the_published_results_stay_under_20_mb():
+    folders = [ROOT / "leaderboard" / name for name in ("submissions", "boards", "trials", "figures")]
+    assert sum(path.stat().st_size for folder in folders for path in folder.rglob("*") if path.is_file()) < 20e6
+
+
 @pytest.mark.parametrize(
     ("robot", "suffix", "count"),
     [("halfcheetah", "", 6), ("hopper", "", 6), ("walker2d", "", 6), ("ant", "", 6), ("halfcheetah", "-large", 4)],
