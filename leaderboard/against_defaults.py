@@ -13,6 +13,7 @@ from regenerate import RECIPES, REGISTRY, ROOT, settings_of
 import corlbench as cb
 from corlbench.leaderboards.submissions import read_submission
 from corlbench.report.analysis.intervals import mean_interval
+from corlbench.report.analysis.metrics import find_metrics
 from corlbench.report.analysis.standings import Standings
 from corlbench.results.table_files import as_csv
 from corlbench.scenario.loading import load
@@ -22,7 +23,7 @@ OUTCOME = ROOT / "against-defaults.csv"
 
 def published(submission):
     run = read_submission(ROOT / "submissions" / submission).run
-    return Standings(run, {name: REGISTRY.get("metric", name) for name in run.about.scenario["metrics"]})
+    return Standings(run, find_metrics(run.about.scenario["metrics"], REGISTRY))
 
 
 def rows_in_doubt():
